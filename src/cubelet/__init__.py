@@ -1,0 +1,1 @@
+"""Cubelet: compute kernels written once in Python, for every device."""

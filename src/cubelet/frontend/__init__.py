@@ -1,0 +1,1 @@
+"""Python to IR, by evaluating the syntax tree of a kernel."""

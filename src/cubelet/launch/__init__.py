@@ -1,0 +1,1 @@
+"""The kernel decorator: specialisation, guards and the path from a call to a device."""

@@ -1,0 +1,136 @@
+"""The protocol that each driver implements. Pools, caches, faults and graphs are built above it."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from cubelet.ir.target import Limits, Target
+from cubelet.ir.types import as_dtype
+
+if TYPE_CHECKING:
+    from cubelet.compiler import Compiled
+
+Grid = tuple[int, int, int]
+
+
+@dataclass(eq=False, slots=True, weakref_slot=True)
+class Buffer:
+    """Device memory. Its size and address are multiples of 16."""
+
+    nbytes: int
+    address: int
+    """Zero on a device that has no addresses."""
+    handle: Any = None
+    """The driver's own."""
+
+
+class Dispatch(NamedTuple):
+    """One launch, ready for the driver."""
+
+    program: Program
+    block: bytes
+    """The parameters, as `compiled.layout` places them."""
+    grid: Grid
+    """The value of the compiled kernel's `grid`. No count is zero."""
+    buffers: Sequence[Buffer | None]
+    """For each argument of the signature, the buffer of a tensor that Cubelet allocated."""
+
+
+class NativeEntry(NamedTuple):
+    """A way to launch with no Python: the address of the C function
+
+        int32 launch(void *context, void *block, int64 grid[3], uint64 stream)
+
+    It is called with the GIL held, and may write to the block. It returns zero when the launch is
+    made, and otherwise a code for `Program.resume`. `stream` is used by CUDA alone.
+    """
+
+    function: int
+    context: int
+
+
+class Program(ABC):
+    """A compiled kernel, loaded on a device."""
+
+    native: NativeEntry | None = None
+
+    def __init__(self, compiled: Compiled) -> None:
+        self.compiled = compiled
+
+    @abstractmethod
+    def launch(self, block: bytes, grid: Grid, buffers: Sequence[Buffer | None]) -> None:
+        """Queues one `Dispatch` after all earlier work. Safe to call from any thread."""
+
+    def resume(self, code: int) -> bool:
+        """Deals with a code from the native entry. Raises, or returns whether the launch was made;
+        if it was not, the caller uses `launch`."""
+        return False
+
+
+class Device(ABC):
+    """A place where tensors live and kernels run.
+
+    Each driver's package has `open_devices() -> list[Device]`, best first, which raises
+    `DeviceError` with the reason and the remedy where it finds none.
+    """
+
+    name: str
+    """As `cb.device` takes it: `vulkan:0`."""
+    description: str
+    """The hardware and driver, in the driver's words."""
+    target: Target
+    is_software: bool = False
+    """A GPU interface emulated on the CPU, which is never the default device."""
+    is_host: bool = False
+    """Its addresses are the host's, and a launch has ended when it returns."""
+    status: Buffer
+    """The words that take faults and printed values: see `cubelet.ir.status`."""
+
+    @property
+    def limits(self) -> Limits:
+        return self.target.limits
+
+    def supports(self, dtype: Any) -> bool:
+        """Whether tensors and kernels on this device can have this element type."""
+        return as_dtype(dtype) in self.target.dtypes
+
+    @abstractmethod
+    def allocate(self, nbytes: int) -> Buffer:
+        """New memory from the driver, or `MemoryError`. The pool is the only caller."""
+
+    @abstractmethod
+    def release(self, buffer: Buffer) -> None:
+        """Gives memory back to the driver, once the work queued so far is done with it."""
+
+    @abstractmethod
+    def write(self, buffer: Buffer, offset: int, data: memoryview) -> None:
+        """Copies bytes in, after all earlier work. `data` may change once this returns."""
+
+    @abstractmethod
+    def read(self, buffer: Buffer, offset: int, into: memoryview) -> None:
+        """Copies bytes out, after all earlier work, and waits for them."""
+
+    @abstractmethod
+    def load(self, compiled: Compiled) -> Program:
+        """Raises `DeviceError` if the driver refuses the code."""
+
+    @abstractmethod
+    def wait(self) -> None:
+        """Returns when all queued work is done."""
+
+    @abstractmethod
+    def time(self, work: Callable[[], None]) -> Callable[[], float]:
+        """Runs `work`, which queues launches, between two of the device's own timestamps.
+        Returns a function that waits for them and gives the seconds in between."""
+
+    def record(self, dispatches: Sequence[Dispatch]) -> Callable[[], None]:
+        """A function that queues all these launches again, as cheaply as the driver can."""
+
+        def replay() -> None:
+            for program, block, grid, buffers in dispatches:
+                program.launch(block, grid, buffers)
+
+        return replay
