@@ -1,0 +1,89 @@
+"""What every test shares: the devices, the software driver and a private cache."""
+
+import functools
+import os
+import tempfile
+
+import pytest
+
+import cubelet as cb
+from cubelet.errors import DeviceError
+from cubelet.ir.types import DType
+from scripts import install_drivers
+from tests import validators
+
+ALWAYS_EXPECTED = ("check", "cpu", "wgpu", "vulkan")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "needs(*dtypes): deselect on devices that lack one of these")
+    cache = tempfile.TemporaryDirectory(prefix="cubelet-tests-")
+    config.add_cleanup(cache.cleanup)
+    os.environ["CUBELET_CACHE_DIR"] = cache.name
+    os.environ.setdefault("CUBELET_VERIFY", "1")
+    if "VK_DRIVER_FILES" not in os.environ and install_drivers.SHELL_SCRIPT.exists():
+        install_drivers.activate()
+
+
+@functools.cache
+def _opened(name):
+    try:
+        return cb.device(name)
+    except DeviceError:
+        return None
+
+
+def device_names():
+    """The devices under test. A test on one that is missing fails."""
+    if listed := os.environ.get("CUBELET_TEST_DEVICES"):
+        return listed.split(",")
+    return [*ALWAYS_EXPECTED, *(["cuda"] if _opened("cuda") else [])]
+
+
+def pytest_generate_tests(metafunc):
+    chosen = any(
+        "device" in mark.args[0] for mark in metafunc.definition.iter_markers("parametrize")
+    )
+    if "device" in metafunc.fixturenames and not chosen:
+        metafunc.parametrize("device", device_names(), indirect=True)
+
+
+@pytest.fixture
+def device(request):
+    opened = cb.device(request.param)
+    yield opened
+    opened.sync()  # A fault that the test left behind is this test's error, not the next one's.
+
+
+def _lacks_a_dtype(item):
+    params = item.callspec.params if hasattr(item, "callspec") else {}
+    needed = [value for value in params.values() if isinstance(value, DType)]
+    needed += [dtype for mark in item.iter_markers("needs") for dtype in mark.args]
+    name = params.get("device")
+    opened = needed and isinstance(name, str) and _opened(name)
+    return opened and not all(dtype.name == "index" or opened.supports(dtype) for dtype in needed)
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(config, items):
+    """Deselects a test on a device that lacks a dtype among its parameters or its `needs` mark.
+
+    conformance/test_types.py holds which types each device must have, and the error for the rest.
+    """
+    lacking = set(filter(_lacks_a_dtype, items))
+    config.hook.pytest_deselected(items=list(lacking))
+    items[:] = [item for item in items if item not in lacking]
+
+
+@pytest.fixture(scope="session")
+def _validators():
+    modules = validators.chosen()
+    yield modules
+    validators.finish(modules)
+
+
+@pytest.fixture
+def validated(_validators):
+    """Sends each kernel that the test compiles to the validators."""
+    with validators.watching(_validators):
+        yield
