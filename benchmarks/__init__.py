@@ -1,0 +1,1 @@
+"""Cubelet beside its peers. Run `python -m benchmarks [NAME...]`."""
