@@ -1,0 +1,81 @@
+"""The native entry that all CUDA programs share: `cuLaunchKernel`, in the right context."""
+
+from __future__ import annotations
+
+import ctypes
+from functools import cache
+
+from cubelet.runtime import jit
+from cubelet.runtime.cuda import driver
+from cubelet.runtime.cuda.context import Context
+
+_FUNCTIONS = ("cuCtxGetCurrent", "cuCtxPushCurrent_v2", "cuCtxPopCurrent_v2", "cuLaunchKernel")
+_WORDS = (*_FUNCTIONS, "forked", "context", "function", "units", "shared_bytes")
+
+_LOADS = "".join(
+    f"  %{name}.at = getelementptr i64, ptr %words, i32 {position}\n"
+    f"  %{name} = load {'i64' if name in ('units', 'shared_bytes') else 'ptr'}, ptr %{name}.at\n"
+    for position, name in enumerate(_WORDS)
+)
+_COUNTS = "".join(
+    f"  %{axis}.at = getelementptr i64, ptr %grid, i32 {position}\n"
+    f"  %{axis}.wide = load i64, ptr %{axis}.at\n"
+    f"  %{axis} = trunc i64 %{axis}.wide to i32\n"
+    for position, axis in enumerate("xyz")
+)
+# Any failure returns non-zero with nothing launched, and the Python path then explains it.
+_TEXT = f"""
+define i32 @launch(ptr %words, ptr %block, ptr %grid, i64 %stream) {{
+  %current.at = alloca ptr
+  %parameters = alloca ptr
+  store ptr null, ptr %current.at
+  store ptr %block, ptr %parameters
+{_LOADS}{_COUNTS}
+  %threads = trunc i64 %units to i32
+  %shared = trunc i64 %shared_bytes to i32
+  %in_child = load i32, ptr %forked
+  %usable = icmp eq i32 %in_child, 0
+  br i1 %usable, label %look, label %refuse
+refuse:
+  ret i32 1
+look:
+  call i32 %cuCtxGetCurrent(ptr %current.at)
+  %current = load ptr, ptr %current.at
+  %is_current = icmp eq ptr %current, %context
+  br i1 %is_current, label %queue, label %push
+push:
+  %pushed = call i32 %cuCtxPushCurrent_v2(ptr %context)
+  %is_pushed = icmp eq i32 %pushed, 0
+  br i1 %is_pushed, label %queue, label %refuse
+queue:
+  %result = call i32 %cuLaunchKernel(ptr %function, i32 %x, i32 %y, i32 %z,
+      i32 %threads, i32 1, i32 1, i32 %shared, i64 %stream, ptr %parameters, ptr null)
+  br i1 %is_current, label %done, label %pop
+pop:
+  call i32 %cuCtxPopCurrent_v2(ptr %current.at)
+  br label %done
+done:
+  ret i32 %result
+}}
+"""
+
+
+@cache
+def _library() -> jit.Library:
+    return jit.load(_TEXT, ["launch"], optimise=False)
+
+
+def launcher() -> int:
+    """The address of the entry."""
+    return _library()["launch"]
+
+
+def words(
+    context: Context, function: int, units: int, shared_bytes: int
+) -> ctypes.Array[ctypes.c_uint64]:
+    """The entry's first argument for one program."""
+    values = (
+        *map(context.cuda.address, _FUNCTIONS),
+        *(ctypes.addressof(driver.forked), context.handle, function, units, shared_bytes),
+    )
+    return (ctypes.c_uint64 * len(_WORDS))(*values)

@@ -1,0 +1,108 @@
+"""Loading a kernel, and launching it on Cubelet's stream or the caller's."""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import llvmlite
+
+from cubelet.codegen.llvm import ptx
+from cubelet.errors import DeviceError, LaunchError
+from cubelet.runtime import cache
+from cubelet.runtime.cuda import driver, entry
+from cubelet.runtime.cuda.driver import DEFAULT_STREAM, Driver
+from cubelet.runtime.cuda.frameworks import framework_of
+from cubelet.runtime.device import Buffer, Grid, NativeEntry, Program
+
+if TYPE_CHECKING:
+    from cubelet.compiler import Compiled
+    from cubelet.runtime.cuda.device import CudaDevice
+
+_LOG_BYTES = 8192
+
+
+def assemble(cuda: Driver, code: str) -> bytes:
+    """The machine code of some PTX, from the driver's own compiler."""
+    log = ctypes.create_string_buffer(_LOG_BYTES)
+    options = {
+        driver.JIT_ERROR_LOG: ctypes.addressof(log),
+        driver.JIT_ERROR_LOG_SIZE: _LOG_BYTES,
+        driver.JIT_LINE_INFO: 1,
+    }
+    names = (ctypes.c_int * len(options))(*options)
+    values = (ctypes.c_size_t * len(options))(*options.values())
+    link = cuda.cuLinkCreate_v2(len(options), names, values)
+    try:
+        text = code.encode()
+        cuda.cuLinkAddData_v2(link, driver.JIT_INPUT_PTX, text, len(text) + 1, b"", 0, None, None)
+        return ctypes.string_at(*cuda.cuLinkComplete(link))
+    except DeviceError as error:
+        details = log.value.decode(errors="replace")
+        raise DeviceError(f"The CUDA driver refused a kernel. {error}\n{details}") from None
+    finally:
+        cuda.cuLinkDestroy(link)
+
+
+class CudaProgram(Program):
+    def __init__(self, device: CudaDevice, compiled: Compiled) -> None:
+        super().__init__(compiled)
+        self._device = device
+        self._context = context = device.context
+        self._units = compiled.kernel.signature.units_per_cube
+        self._shared_bytes = compiled.shared_bytes
+        module = ptx.Module.of(compiled.kernel)
+        with context as cuda:
+            key = ("cubin", llvmlite.__version__, device.description, *module)
+            image = cache.cached(key, lambda: assemble(cuda, module.to_ptx()))
+            loaded = cuda.cuModuleLoadData(image)
+            context.destroy_with(self, cuda.cuModuleUnload, loaded)
+            self._function = cuda.cuModuleGetFunction(loaded, module.entry.encode())
+            if self._shared_bytes:
+                attribute = driver.FUNCTION_MAX_DYNAMIC_SHARED_BYTES
+                cuda.cuFuncSetAttribute(self._function, attribute, self._shared_bytes)
+        self._words = entry.words(context, self._function, self._units, self._shared_bytes)
+        self.native = NativeEntry(entry.launcher(), ctypes.addressof(self._words))
+
+    def launch(self, block: bytes, grid: Grid, buffers: Sequence[Buffer | None]) -> None:
+        self.launch_on(DEFAULT_STREAM, block, grid)
+
+    def launch_on(self, stream: int, block: bytes, grid: Grid) -> None:
+        # The driver reads the block as a C struct, padding and all.
+        parameters = ctypes.byref(ctypes.c_char_p(block + bytes(-len(block) % 8)))
+        with self._context as cuda:
+            cuda.cuLaunchKernel(
+                self._function, *grid, self._units, 1, 1, self._shared_bytes,
+                stream, parameters, None,
+            )  # fmt: skip
+
+    def launch_borrowed(
+        self, block: bytes, grid: Grid, buffers: Sequence[Buffer | None], arrays: Sequence[Any]
+    ) -> None:
+        """Launches on the current stream of the first array's library, in order with the stream
+        of every other argument."""
+        context = self._context
+        frameworks = [framework_of(array.__class__) for array in arrays]
+        streams = [framework.stream(context.ordinal) for framework in dict.fromkeys(frameworks)]
+        if self._device.timings or any(buffers):
+            streams.append(DEFAULT_STREAM)
+        stream, *others = dict.fromkeys(streams)
+        with context as cuda:
+            if stream != DEFAULT_STREAM and cuda.cuStreamIsCapturing(stream):
+                if others:
+                    raise LaunchError(
+                        "While a CUDA graph is captured, every tensor of a launch must belong "
+                        "to the library that captures it."
+                    )
+                self._device.captured.add(self)
+                self.launch_on(stream, block, grid)
+                return
+            for other in others:
+                context.order(other, stream)
+            self.launch_on(stream, block, grid)
+            for other in others:
+                context.order(stream, other)
+            exposed = [a for a, of in zip(arrays, frameworks, strict=True) if not of.protect(a)]
+            if exposed:
+                context.keep(exposed, stream)
