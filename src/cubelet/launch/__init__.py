@@ -1,1 +1,7 @@
-"""The kernel decorator: specialisation, guards and the path from a call to a device."""
+"""Launching kernels: binding arguments, choosing a variant, and the native fast path."""
+
+from cubelet.launch import copies
+from cubelet.runtime import hooks
+
+hooks.copy = copies.copy
+hooks.assign = copies.assign

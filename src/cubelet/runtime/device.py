@@ -5,12 +5,18 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from cubelet.errors import DeviceError
 from cubelet.ir.target import Limits, Target
-from cubelet.ir.types import as_dtype
+from cubelet.ir.types import DType, as_dtype
+from cubelet.runtime.faults import Faults
+from cubelet.runtime.pool import MemoryStats, Pool
 
 if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
     from cubelet.compiler import Compiled
 
 Grid = tuple[int, int, int]
@@ -64,6 +70,13 @@ class Program(ABC):
     def launch(self, block: bytes, grid: Grid, buffers: Sequence[Buffer | None]) -> None:
         """Queues one `Dispatch` after all earlier work. Safe to call from any thread."""
 
+    def launch_borrowed(
+        self, block: bytes, grid: Grid, buffers: Sequence[Buffer | None], arrays: Sequence[Any]
+    ) -> None:
+        """`launch`, where some tensors are another framework's `arrays`: it follows that
+        framework's earlier work, and the arrays outlive it."""
+        self.launch(block, grid, buffers)
+
     def resume(self, code: int) -> bool:
         """Deals with a code from the native entry. Raises, or returns whether the launch was made;
         if it was not, the caller uses `launch`."""
@@ -88,6 +101,59 @@ class Device(ABC):
     """Its addresses are the host's, and a launch has ended when it returns."""
     status: Buffer
     """The words that take faults and printed values: see `cubelet.ir.status`."""
+    status_view: NDArray[Any] | None = None
+    """The same words as u32s, where the host can see them."""
+    pools_memory: bool = True
+    """Whether a tensor may take a buffer that an earlier one has left."""
+    ordinal: int = 0
+    """Its number in DLPack."""
+    is_forked: bool = False
+    """It was opened by a parent of this process, and its driver does not survive a fork."""
+
+    def __repr__(self) -> str:
+        return f"<cubelet device {self.name}: {self.description}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        from cubelet.runtime.registry import device
+
+        return device, (self.name,)
+
+    @cached_property
+    def pool(self) -> Pool:
+        return Pool(self)
+
+    @cached_property
+    def faults(self) -> Faults:
+        return Faults(self)
+
+    def sync(self) -> None:
+        """Waits for all launches, writes what they printed, and raises the first fault."""
+        self.require_usable()
+        self.wait()
+        self.faults.collect()
+
+    def memory_stats(self) -> MemoryStats:
+        """How many bytes tensors hold, and how many are kept for reuse."""
+        return self.pool.stats()
+
+    def empty_cache(self) -> None:
+        """Gives the memory that no tensor holds back to the driver."""
+        self.require_usable()
+        self.pool.trim()
+
+    def require_usable(self) -> None:
+        if self.is_forked:
+            raise DeviceError(
+                f"{self.name} was opened before this process was forked, and GPU drivers do not "
+                "survive a fork. Start workers with multiprocessing's 'spawn' method."
+            )
+
+    def require_dtype(self, dtype: DType) -> None:
+        if dtype not in self.target.dtypes:
+            raise DeviceError(
+                f"{self.name} has no {dtype}. Convert the data to a type that it has: "
+                + ", ".join(sorted(known.name for known in self.target.dtypes))
+            )
 
     @property
     def limits(self) -> Limits:
@@ -125,6 +191,14 @@ class Device(ABC):
     def time(self, work: Callable[[], None]) -> Callable[[], float]:
         """Runs `work`, which queues launches, between two of the device's own timestamps.
         Returns a function that waits for them and gives the seconds in between."""
+
+    def share_with(self, stream: int | None) -> None:
+        """Puts all queued work before what a DLPack consumer does next on `stream`."""
+        self.wait()
+
+    def keep_until_done(self, owner: object) -> None:
+        """Keeps `owner` alive until the work queued so far has ended."""
+        self.wait()
 
     def record(self, dispatches: Sequence[Dispatch]) -> Callable[[], None]:
         """A function that queues all these launches again, as cheaply as the driver can."""

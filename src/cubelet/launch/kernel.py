@@ -1,0 +1,225 @@
+"""`@cb.kernel`, and the two ways to launch one."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import re
+import sys
+from collections.abc import Callable
+from types import FrameType, FunctionType
+from typing import TYPE_CHECKING, Any, NoReturn, overload
+
+from cubelet.errors import LaunchError
+from cubelet.frontend.source import remember_source
+from cubelet.ir.target import Language
+from cubelet.launch.annotations import ANY, Expected, expected_by
+from cubelet.launch.binding import Bound, match_parameters
+from cubelet.launch.call import Call, Options, axes_of, padded
+from cubelet.launch.variants import Variant, Variants, compile_traced, trace_call
+
+if TYPE_CHECKING:
+    from cubelet.compiler import Compiled
+
+Launcher = Callable[[Any, tuple[Any, ...], dict[str, Any]], Any]
+"""Native code for one variant, called with the extent and the arguments. It gives `None` once it
+has launched, `False` if the call is not for it, or else a function that finishes the job and
+says whether the launch was made."""
+
+
+def cdiv(n: Any, d: Any) -> Any:
+    """`n / d`, rounded up."""
+    return (n + d - 1) // d
+
+
+class Route:
+    """One of a kernel's two launch forms, with the native launchers of its hot variants."""
+
+    __slots__ = ("is_over", "kernel", "launchers")
+
+    def __init__(self, kernel: Kernel, is_over: bool) -> None:
+        self.kernel = kernel
+        self.is_over = is_over
+        self.launchers: tuple[Launcher, ...] = ()
+
+
+class Launch:
+    """A kernel with the extent of a launch. Call it with the kernel's arguments."""
+
+    __slots__ = ("extent", "route")
+    extent: Any
+    route: Route
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> None:
+        for launcher in self.route.launchers:
+            outcome = launcher(self.extent, args, kwargs)
+            if outcome is None or (outcome and outcome()):
+                return
+        self.route.kernel._launch(self.route, self.extent, args, kwargs)
+
+    def compile(
+        self, /, *args: Any, target: Language, plane_dim: int | None = None, **kwargs: Any
+    ) -> Compiled:
+        """The code for `"wgsl"`, `"spirv"`, `"ptx"` or `"llvm"`, with no need for such a device.
+
+        The arguments are examples: the code is right for all others of the same signature.
+        """
+        from cubelet.compiler import default_target
+
+        kernel, chosen = self.route.kernel, default_target(target, plane_dim)
+        call = Call(kernel.bind(args, kwargs), self.route.is_over, self.extent)
+        signature = call.signature(chosen, kernel.options)
+        compiled = compile_traced(trace_call(kernel.function, call, signature, chosen), None)
+        _ = compiled.code  # It is lazy, and its errors belong to this call.
+        return compiled
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        method = Kernel.over if self.route.is_over else Kernel.__getitem__
+        return method, (self.route.kernel, self.extent)
+
+
+class Kernel:
+    """A function that runs on a device. Launch it as `k[count, dim](...)` or `k.over(n)(...)`."""
+
+    __name__: str
+    __qualname__: str
+
+    def __init__(self, function: FunctionType, options: Options, scope: dict[str, Any]) -> None:
+        """`scope` holds the local variables that the function's annotations name."""
+        functools.update_wrapper(self, function, updated=())
+        remember_source(function)
+        self.function = function
+        self.options = options
+        self.scope = scope
+        self.variants = Variants(function)
+        self._over, self._cubes = Route(self, True), Route(self, False)
+
+    def over(self, shape: Any) -> Launch:
+        """A launch of one independent unit for each index of `shape`, an int or a tuple."""
+        launch = Launch()
+        launch.route = self._over
+        launch.extent = shape
+        return launch
+
+    def __getitem__(self, count_and_dim: tuple[Any, Any]) -> Launch:
+        """A launch of `count` cubes of `dim` units. Each is an int or an (x, y, z) tuple."""
+        launch = Launch()
+        launch.route = self._cubes
+        launch.extent = count_and_dim
+        return launch
+
+    __iter__ = None  # Or else Python would iterate through `__getitem__` for ever.
+
+    def __call__(self, *args: Any, **kwargs: Any) -> NoReturn:
+        name = self.__name__
+        raise LaunchError(
+            f"a kernel needs the size of its launch: write {name}.over(shape)(...) or "
+            f"{name}[cube_count, cube_dim](...). A function that kernels call is a @cb.func"
+        )
+
+    def __repr__(self) -> str:
+        return f"<cubelet kernel {self.__name__}({', '.join(self.parameters.parameters)})>"
+
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        from cubelet.launch.pickling import reduce_kernel
+
+        return reduce_kernel(self)
+
+    @functools.cached_property
+    def parameters(self) -> inspect.Signature:
+        return inspect.signature(self.function, follow_wrapped=False)
+
+    @functools.cached_property
+    def _expected(self) -> dict[str, Expected]:
+        namespace = self.function.__globals__ | self.scope
+        expected = {}
+        for name, parameter in self.parameters.parameters.items():
+            one = expected_by(parameter.annotation, namespace)
+            if parameter.kind is parameter.VAR_POSITIONAL:
+                one = Expected("items", tuple, (one,), repeated=True)
+            elif parameter.default is None:
+                one = Expected("either", parts=(*_choices(one), expected_by(None, {})))
+            expected[name] = ANY if parameter.kind is parameter.VAR_KEYWORD else one
+        return expected
+
+    def bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Bound:
+        return Bound(match_parameters(self.parameters, args, kwargs), self._expected)
+
+    def _launch(
+        self, route: Route, extent: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> None:
+        """The general path, which takes any launch."""
+        try:
+            call = Call(self.bind(args, kwargs), route.is_over, extent)
+            variant = self._prepare(call)
+        except LaunchError as error:
+            raise LaunchError(f"kernel {self.__name__!r}: {error}") from None
+        if variant:
+            variant.launch(call)
+
+    def _prepare(self, call: Call) -> Variant | None:
+        """The variant that runs this call; none if there is nothing to run."""
+        device = call.device()
+        device.require_usable()
+        if not call.units:
+            return None
+        while True:
+            signature = call.signature(device.target, self.options)
+            trace = self.variants.trace_for(call, signature, device)
+            call.check_writes(trace.traced.written)
+            if not call.copy_overlapped_inputs(trace.traced.written):
+                return self.variants.variant_for(trace, call, device)
+
+
+def _choices(expected: Expected) -> tuple[Expected, ...]:
+    return expected.parts if expected.kind == "either" else (expected,)
+
+
+@overload
+def kernel(function: Callable[..., Any], /) -> Kernel: ...
+@overload
+def kernel(
+    *, checked: bool = True, fast_math: bool = False, cluster_dim: int | tuple[int, ...] = 1
+) -> Callable[[Callable[..., Any]], Kernel]: ...
+@overload
+def kernel(
+    function: Callable[..., Any],
+    /,
+    *,
+    checked: bool = True,
+    fast_math: bool = False,
+    cluster_dim: int | tuple[int, ...] = 1,
+) -> Kernel: ...
+def kernel(
+    function: Callable[..., Any] | None = None,
+    /,
+    *,
+    checked: bool = True,
+    fast_math: bool = False,
+    cluster_dim: int | tuple[int, ...] = 1,
+) -> Any:
+    """Makes a function a kernel, compiled at its first launch for each kind of arguments.
+
+    `checked=False` drops the fault checks. `fast_math=True` allows approximations, reassociation
+    and packed 16-bit arithmetic. `cluster_dim` groups cubes where the device can.
+    """
+    cluster = padded(axes_of(cluster_dim, "cluster_dim", 1))
+    options = Options(bool(checked), bool(fast_math), cluster)
+
+    def make(function: Any, caller: FrameType) -> Kernel:
+        if not isinstance(function, FunctionType):
+            raise TypeError(f"@cb.kernel takes a Python function, not {function!r}")
+        return Kernel(function, options, _annotation_scope(function, caller))
+
+    if function is None:
+        return lambda function: make(function, sys._getframe(1))
+    return make(function, sys._getframe(1))
+
+
+def _annotation_scope(function: FunctionType, caller: FrameType) -> dict[str, Any]:
+    """An annotation that is kept as text may name a local variable, which no closure holds."""
+    texts = [text for text in function.__annotations__.values() if isinstance(text, str)]
+    if not texts or caller.f_locals is caller.f_globals:
+        return {}
+    names = set(re.findall(r"\w+", " ".join(texts)))
+    return {name: value for name, value in caller.f_locals.items() if name in names}

@@ -1,0 +1,175 @@
+"""The compiled forms of one kernel, and the choice among them."""
+
+from __future__ import annotations
+
+import struct
+from collections import OrderedDict
+from collections.abc import Callable, Hashable
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any
+
+from cubelet.ir import ops
+from cubelet.ir.host import Slot, evaluate
+from cubelet.ir.signature import Signature
+from cubelet.ir.target import Target
+from cubelet.ir.types import F32, DType
+from cubelet.launch import observers
+from cubelet.launch.call import Call
+from cubelet.runtime.device import Device, Dispatch
+from cubelet.runtime.locks import ForkSafeLock
+
+if TYPE_CHECKING:
+    from cubelet.compiler import Compiled
+    from cubelet.frontend.trace import Traced
+
+KEPT_SIGNATURES = 512
+KEPT_TRACES = 8
+"""Of one signature, for different values of what the kernel captures."""
+ASSUMING_VARIANTS = 3
+"""Of one trace. The next assumes nothing about the launch, so it is the last."""
+
+_FORMATS = {"i32": "I", "u32": "I", "i64": "Q", "u64": "Q", "f32": "f", "f64": "d"}
+
+
+def trace_call(
+    function: Callable[..., Any], call: Call, signature: Signature, target: Target
+) -> Traced:
+    from cubelet.frontend.trace import trace
+
+    return trace(function, signature, target, call.bound.assemble)
+
+
+def compile_traced(traced: Traced, call: Call | None) -> Compiled:
+    """With `call`, the code may assume what holds in it."""
+    from cubelet import compiler
+
+    return compiler.compile_kernel(traced.kernel, call and call.holds)
+
+
+class Variant:
+    """Code that is loaded on a device, and right while its guards and assumptions hold."""
+
+    def __init__(self, traced: Traced, compiled: Compiled, device: Device) -> None:
+        self.traced = traced
+        self.compiled = compiled
+        self.device = device
+        self.program = device.load(compiled)
+        self.can_report = bool(compiled.kernel.reports)
+        self.number = device.faults.number_of(compiled.kernel) if self.can_report else 0
+        self.slow_launches = 0
+        self._packer = _packer_for(compiled)
+
+    def dispatch_for(self, call: Call) -> Dispatch:
+        def read(slot: Slot) -> Any:
+            if slot.kind == "status":
+                return self.device.faults.address()
+            return self.number if slot.kind == "program" else call.read(slot)
+
+        fields = self.compiled.layout.fields
+        block = self._packer.pack(*[_stored(evaluate(f.value, read), f.dtype) for f in fields])
+        x, y, z = (evaluate(count, read) for count in self.compiled.kernel.grid)
+        buffers = [getattr(argument, "buffer", None) for argument in call.bound.arguments]
+        return Dispatch(self.program, block, (x, y, z), buffers)
+
+    def launch(self, call: Call) -> None:
+        dispatch = self.dispatch_for(call)
+        run = partial(self._queue, dispatch, call.bound.borrowed)
+        if stack := observers.of_thread.stack:
+            tensors = call.tensors
+            reads = tuple(tensors[position] for position in sorted(self._read))
+            writes = tuple(tensors[position] for position in sorted(self.traced.written))
+            name, everything = self.compiled.kernel.name, tuple(tensors.values())
+            observed = observers.Observed(
+                name, self.device, dispatch, reads, writes, everything, run
+            )
+            observers.notify(observed, stack)
+        else:
+            run()
+
+    def _queue(self, dispatch: Dispatch, borrowed: list[Any]) -> None:
+        _, block, grid, buffers = dispatch
+        try:
+            if borrowed and not self.device.is_host:
+                self.device.faults.poll()  # Their owner may be the only one who ever waits.
+                self.program.launch_borrowed(block, grid, buffers, borrowed)
+            else:
+                self.program.launch(block, grid, buffers)
+        finally:  # An interrupted launch must not leave its fault to the next.
+            if self.can_report:
+                self.device.faults.launched()
+
+    @cached_property
+    def _read(self) -> set[int]:
+        return {
+            memory.argument
+            for memory, codes in self.traced.kernel.memories().items()
+            if memory.argument is not None and codes - {ops.STORE, ops.ATOMIC_STORE}
+        }
+
+
+def _packer_for(compiled: Compiled) -> struct.Struct:
+    layout, text, end = compiled.layout, "<", 0
+    for _, dtype, offset in layout.fields:
+        text += f"{offset - end}x{_FORMATS[dtype.name]}"
+        end = offset + dtype.itemsize
+    return struct.Struct(f"{text}{layout.size - end}x")
+
+
+def _stored(value: Any, dtype: DType) -> Any:
+    if dtype.is_integer:
+        return int(value) & (1 << dtype.bits) - 1
+    # `struct` refuses to round a number that overflows.
+    return F32._cast_on_host(value) if dtype is F32 and abs(value) > 1e38 else value
+
+
+class Trace:
+    """The kernel's IR for one signature and one state of all that it captures."""
+
+    def __init__(self, traced: Traced) -> None:
+        self.traced = traced
+        self.variants: tuple[Variant, ...] = ()
+
+    def is_current(self) -> bool:
+        return all(guard.holds() for guard in self.traced.guards)
+
+    def find(self, call: Call) -> Variant | None:
+        for variant in self.variants:
+            if all(map(call.holds, variant.compiled.kernel.assumptions)):
+                return variant
+        return None
+
+
+class Variants:
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._function = function
+        self._traces: OrderedDict[Hashable, tuple[Trace, ...]] = OrderedDict()
+        self._lock = ForkSafeLock()
+
+    def __len__(self) -> int:
+        with self._lock:
+            return sum(len(one.variants) for traces in self._traces.values() for one in traces)
+
+    def trace_for(self, call: Call, signature: Signature, device: Device) -> Trace:
+        key = (device, signature, call.bound.pattern)
+        with self._lock:
+            traces = self._traces.pop(key, ())
+            if traces:
+                self._traces[key] = traces  # Now the most recently used.
+            for trace in traces:
+                if trace.is_current():
+                    return trace
+            trace = Trace(trace_call(self._function, call, signature, device.target))
+            self._traces[key] = (trace, *traces)[:KEPT_TRACES]
+            if len(self._traces) > KEPT_SIGNATURES:
+                self._traces.popitem(last=False)
+            return trace
+
+    def variant_for(self, trace: Trace, call: Call, device: Device) -> Variant:
+        if variant := trace.find(call):
+            return variant
+        with self._lock:
+            if not (variant := trace.find(call)):
+                assuming = call if len(trace.variants) < ASSUMING_VARIANTS else None
+                variant = Variant(trace.traced, compile_traced(trace.traced, assuming), device)
+                trace.variants += (variant,)
+            return variant
