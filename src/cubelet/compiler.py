@@ -20,7 +20,9 @@ from cubelet.passes.dead_code import remove_dead_code
 from cubelet.passes.expand import check_types, expand
 from cubelet.passes.faults import lower_faults
 from cubelet.passes.grid import check_cube_size, lower_cubes, lower_over
+from cubelet.passes.hoist import hoist_invariants
 from cubelet.passes.loops import lower_loops
+from cubelet.passes.ranges import remove_checks
 from cubelet.passes.shared_layout import shared_layout
 from cubelet.passes.uniformity import check_barriers
 
@@ -36,6 +38,8 @@ def _passes(language: Language, holds: Holds | None, optimise: bool) -> Iterator
         return
     generator = _generator(language)
     yield remove_dead_code
+    if optimise:
+        yield from (partial(remove_checks, holds=holds), hoist_invariants, remove_dead_code)
     yield from (lower_cubes, lower_faults)
     if language != "llvm":
         yield lower_over
