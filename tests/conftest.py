@@ -1,43 +1,19 @@
 """What every test shares: the devices, the software driver and a private cache."""
 
-import functools
-import os
-import tempfile
+from contextlib import ExitStack
 
 import pytest
 
 import cubelet as cb
-from cubelet.errors import DeviceError
 from cubelet.ir.types import DType
-from scripts import install_drivers
-from tests import validators
-
-ALWAYS_EXPECTED = ("check", "cpu", "wgpu", "vulkan")
+from tests import environment, validators
 
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "needs(*dtypes): deselect on devices that lack one of these")
-    cache = tempfile.TemporaryDirectory(prefix="cubelet-tests-")
-    config.add_cleanup(cache.cleanup)
-    os.environ["CUBELET_CACHE_DIR"] = cache.name
-    os.environ.setdefault("CUBELET_VERIFY", "1")
-    if "VK_DRIVER_FILES" not in os.environ and install_drivers.SHELL_SCRIPT.exists():
-        install_drivers.activate()
-
-
-@functools.cache
-def _opened(name):
-    try:
-        return cb.device(name)
-    except DeviceError:
-        return None
-
-
-def device_names():
-    """The devices under test. A test on one that is missing fails."""
-    if listed := os.environ.get("CUBELET_TEST_DEVICES"):
-        return listed.split(",")
-    return [*ALWAYS_EXPECTED, *(["cuda"] if _opened("cuda") else [])]
+    stack = ExitStack()
+    config.add_cleanup(stack.close)
+    stack.enter_context(environment.isolated())
 
 
 def pytest_generate_tests(metafunc):
@@ -45,7 +21,7 @@ def pytest_generate_tests(metafunc):
         "device" in mark.args[0] for mark in metafunc.definition.iter_markers("parametrize")
     )
     if "device" in metafunc.fixturenames and not chosen:
-        metafunc.parametrize("device", device_names(), indirect=True)
+        metafunc.parametrize("device", environment.device_names(), indirect=True)
 
 
 @pytest.fixture
@@ -60,7 +36,7 @@ def _lacks_a_dtype(item):
     needed = [value for value in params.values() if isinstance(value, DType)]
     needed += [dtype for mark in item.iter_markers("needs") for dtype in mark.args]
     name = params.get("device")
-    opened = needed and isinstance(name, str) and _opened(name)
+    opened = needed and isinstance(name, str) and environment.opened(name)
     return opened and not all(dtype.name == "index" or opened.supports(dtype) for dtype in needed)
 
 
