@@ -11,6 +11,7 @@ from tests import environment, validators
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "needs(*dtypes): deselect on devices that lack one of these")
+    config.addinivalue_line("markers", "chromium: needs the browser; see docs/testing.md")
     stack = ExitStack()
     config.add_cleanup(stack.close)
     stack.enter_context(environment.isolated())
