@@ -16,12 +16,14 @@ from cubelet.ir.target import Language, Target
 from cubelet.ir.text import to_text
 from cubelet.ir.types import I64, U64
 from cubelet.ir.verify import verify
+from cubelet.passes.coarsen import coarsen
 from cubelet.passes.dead_code import remove_dead_code
 from cubelet.passes.expand import check_types, expand
 from cubelet.passes.faults import lower_faults
 from cubelet.passes.grid import check_cube_size, lower_cubes, lower_over
 from cubelet.passes.hoist import hoist_invariants
 from cubelet.passes.loops import lower_loops
+from cubelet.passes.matrix_checks import check_matrices
 from cubelet.passes.ranges import remove_checks
 from cubelet.passes.shared_layout import shared_layout
 from cubelet.passes.uniformity import check_barriers
@@ -33,16 +35,16 @@ _GENERATORS = {"wgsl": "wgsl", "spirv": "spirv", "ptx": "llvm.ptx", "llvm": "llv
 
 
 def _passes(language: Language, holds: Holds | None, optimise: bool) -> Iterator[Pass]:
-    yield from (check_cube_size, check_barriers)
+    yield from (check_cube_size, check_matrices, check_barriers)
     if language == "check":
         return
     generator = _generator(language)
     yield remove_dead_code
     if optimise:
         yield from (partial(remove_checks, holds=holds), hoist_invariants, remove_dead_code)
-    yield from (lower_cubes, lower_faults)
     if language != "llvm":
-        yield lower_over
+        yield coarsen if optimise else lower_over
+    yield from (lower_cubes, lower_faults)
     if language in ("wgsl", "spirv"):
         yield importlib.import_module("cubelet.passes.pack_words").pack_words
     if language == "wgsl":

@@ -60,9 +60,9 @@ def lower_over(kernel: Kernel, lanes: int = 1) -> Kernel:
     rewriter, index = Rewriter(kernel), kernel.signature.index_type
     b = rewriter.builder
     b.location = kernel.location
-    loops = holds_any(kernel.body, (ops.FOR, ops.LOOP))
+    loops = lanes == 1 and holds_any(kernel.body, (ops.FOR, ops.LOOP))
     units = min(_LOOPING_CUBE if loops else _STREAMING_CUBE, kernel.target.limits.max_cube_dim)
-    lengths = [Slot("count", 0, axis) for axis in range(kernel.signature.over_ndim)]
+    lengths = lengths_of(kernel)
     counts = [*lengths[:-1], ceil_div(lengths[-1], lanes) if lanes > 1 else lengths[-1]]
     total = _product(counts)
     grid, cube = _spill(b, kernel, ceil_div(total, units), index.max // units + 1)
@@ -88,6 +88,13 @@ def lower_over(kernel: Kernel, lanes: int = 1) -> Kernel:
     b.if_(b.emit(ops.IN_RANGE, unit, b.param(total, index)), body)
     signature = dataclasses.replace(kernel.signature, cube_dim=(units, 1, 1))
     return rewriter.finish(grid=grid, signature=signature)
+
+
+def lengths_of(kernel: Kernel) -> list[HostValue]:
+    """The shape of an `over` launch. It has one axis if the kernel reads only the flat position."""
+    lengths: list[HostValue] = [Slot("count", 0, k) for k in range(kernel.signature.over_ndim)]
+    has_axes = any(leaf.code is ops.POSITION and leaf.attr is not None for leaf in kernel.leaves())
+    return lengths if has_axes else [_product(lengths)]
 
 
 def _host_counts(kernel: Kernel) -> list[HostValue]:

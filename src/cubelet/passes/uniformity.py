@@ -53,9 +53,9 @@ class Uniformity:
         self.meetings: list[tuple[Op, Region]] = []
         """Each barrier and plane op, with the region that it stands in."""
         self._scan(kernel.body)
-        for node in self._dependents:
-            if isinstance(node, Op) and node.code in (ops.UNIT_POS, ops.POSITION):
-                self._sources[node] = Varies.BY_UNIT
+        for leaf in kernel.leaves():
+            if leaf.code in (ops.UNIT_POS, ops.POSITION):
+                self._sources[leaf] = Varies.BY_UNIT
         for level in (Varies.BY_UNIT, Varies.BY_PLANE):
             self._spread(level)
 
@@ -105,10 +105,7 @@ class Uniformity:
             elif code is ops.PLANE_SHUFFLE and constant_of(op.args[1]) in range(self._plane_dim):
                 self._sources[op] = Varies.BY_PLANE
                 self._depend(op, (region,))
-            elif code is ops.UNIFORM_LOAD:
-                for arg in op.args:
-                    self._dependents.setdefault(arg, [])
-            else:
+            elif code is not ops.UNIFORM_LOAD:
                 self._sources[op] = Varies.BY_UNIT
 
     def _scan_control(self, op: Op, outer: Region) -> None:
