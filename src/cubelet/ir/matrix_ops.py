@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any, Literal, TypeAlias
 
-from cubelet.ir.core import Effect, Op
+from cubelet.ir.core import Effect, Kernel, Op
 from cubelet.ir.ops import define, like_first, no_value
 from cubelet.ir.target import MatrixShape
 from cubelet.ir.types import I32, VOID, DType, Type
@@ -30,6 +30,9 @@ class MatrixType(Type):
     def __repr__(self) -> str:
         return self.name
 
+    def with_dtype(self, dtype: DType) -> MatrixType:
+        return matrix_type(self.use, self.rows, self.columns, dtype)
+
 
 @cache
 def matrix_type(use: Use, rows: int, columns: int, dtype: DType, /) -> MatrixType:
@@ -45,6 +48,16 @@ def operand_types(shape: MatrixShape) -> tuple[MatrixType, MatrixType, MatrixTyp
     )
 
 
+def hardware_shapes(kernel: Kernel) -> tuple[MatrixShape, ...]:
+    """The products that `kernel` can give to the hardware, which needs whole subgroups."""
+    target = kernel.target
+    return target.matrix_shapes if kernel.plane_dim == target.limits.plane_dim else ()
+
+
+def hardware_types(kernel: Kernel) -> set[MatrixType]:
+    return {kind for shape in hardware_shapes(kernel) for kind in operand_types(shape)}
+
+
 def _element(args: Sequence[Op], attr: Any) -> Type:
     assert isinstance(args[0].type, MatrixType)
     return args[0].type.dtype.register
@@ -57,6 +70,7 @@ MATRIX_FILL = define("matrix_fill", Effect.PLANE, arity=1)
 # stride is positive, and it and the address are multiples of 16 bytes, or of a shorter line.
 MATRIX_LOAD = define("matrix_load", Effect.READ, arity=4)
 MATRIX_STORE = define("matrix_store", Effect.WRITE, no_value, arity=5)
+MATRIX_CONVERT = define("matrix_convert", Effect.PLANE, arity=1)  # from one float to another
 MATRIX_MMA = define("matrix_mma", Effect.PLANE, lambda args, attr: args[2].type, arity=3)
 
 # The elements that the calling unit holds, in no known order: how many, (matrix, index), and
@@ -64,3 +78,7 @@ MATRIX_MMA = define("matrix_mma", Effect.PLANE, lambda args, attr: args[2].type,
 MATRIX_LENGTH = define("matrix_length", Effect.PLANE, lambda args, attr: I32, arity=1)
 MATRIX_EXTRACT = define("matrix_extract", Effect.PLANE, _element, arity=2)
 MATRIX_INSERT = define("matrix_insert", Effect.PLANE, like_first, arity=3)
+
+# Stands before each use of a matrix in any layout, until `check_matrices` proves or checks that
+# the whole plane reaches it, with the same operands. attr: the name of the function.
+PLANE_AGREES = define("plane_agrees", Effect.REPORT, no_value)

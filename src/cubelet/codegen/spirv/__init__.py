@@ -35,7 +35,8 @@ def generate(kernel: Kernel) -> bytes:
 def is_native(op: Op, kernel: Kernel) -> bool:
     if op.code not in _HANDLERS:
         return False
-    return (planes if op.code.effect is Effect.PLANE else arithmetic).supports(op, kernel)
+    supports = planes.supports if op.code.effect is Effect.PLANE else arithmetic.supports
+    return supports(op, kernel)
 
 
 def default_target() -> Target:

@@ -37,6 +37,11 @@ def _fill(w: Writer, op: Op, value: int) -> int:
     return w.op(spv.OpCompositeConstruct, op.type, _narrowed(w, value, _kind(op)))
 
 
+@_handles(matrix_ops.MATRIX_CONVERT)
+def _convert(w: Writer, op: Op, matrix: int) -> int:
+    return w.op(spv.OpFConvert, op.type, matrix)
+
+
 def _tile(w: Writer, op: Op, kind: MatrixType) -> tuple[int, ...]:
     """The pointer, layout, stride and memory operands of an access."""
     offset, _, stride, column_major = op.args[:4]

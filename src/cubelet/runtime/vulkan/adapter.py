@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ctypes
-import re
 from collections.abc import Iterator
 from types import SimpleNamespace
 from typing import Any
@@ -11,11 +10,11 @@ from typing import Any
 from cubelet.errors import DeviceError
 from cubelet.ir import types
 from cubelet.ir.target import Limits, MatrixShape, Target
+from cubelet.runtime import lavapipe
 from cubelet.runtime.vulkan import vk
 from cubelet.runtime.vulkan.loader import API_VERSION, Commands, listed
 from cubelet.runtime.vulkan.structs import Struct, chain, strings
 
-_OLDEST_LAVAPIPE = (26, 2)
 _REQUIRED = (
     "shaderInt64",
     "bufferDeviceAddress",
@@ -159,13 +158,8 @@ class Adapter:
 
     def _require_essentials(self) -> None:
         properties = self.properties
-        if properties.driverID == vk.DRIVER_ID_MESA_LLVMPIPE:
-            version = tuple(map(int, re.findall(rb"\d+", properties.driverInfo)[:2]))
-            if version < _OLDEST_LAVAPIPE:
-                raise DeviceError(
-                    f"{self.description} may silently end long loops early. "
-                    "Install Mesa {}.{} or newer".format(*_OLDEST_LAVAPIPE)
-                )
+        if lavapipe.is_old_lavapipe(self.description):
+            raise DeviceError(f"{self.description} {lavapipe.REFUSAL}")
         missing = [name for name in _REQUIRED if name not in self._present]
         if ~properties.subgroupSupportedOperations & _SUBGROUP_OPERATIONS:
             missing.append("subgroup arithmetic, ballots and shuffles")
@@ -234,10 +228,11 @@ class Adapter:
         if self.fixes_subgroup_size:
             plane_dim = min(max(32, p.minSubgroupSize), p.maxSubgroupSize)
             units = min(units, plane_dim * p.maxComputeWorkgroupSubgroups)
+        x, y, z = (min(count, types.I32.max) for count in p.maxComputeWorkGroupCount)
         return Limits(
             plane_dim=plane_dim,
             max_cube_dim=min(units, p.maxComputeWorkGroupSize[0]),
-            max_cube_count=tuple(min(n, (1 << 31) - 1) for n in p.maxComputeWorkGroupCount),
+            max_cube_count=(x, y, z),
             max_shared_bytes=p.maxComputeSharedMemorySize,
             max_buffer_bytes=min(p.maxMemoryAllocationSize, p.maxBufferSize, 1 << 62) & -256,
             multiprocessors=vars(p).get("shaderSMCount")

@@ -95,7 +95,7 @@ class Allocator:
         return self._create(nbytes, vk.MEMORY_PROPERTY_DEVICE_LOCAL_BIT, 0)
 
     def new_mapped_block(self, nbytes: int, preferred: int) -> tuple[Block, memoryview]:
-        """A block and the host's view of it, in memory with the `preferred` flags if there is any."""
+        """A block and the host's view of it, with the `preferred` flags where they exist."""
         block, pointer = self._create(nbytes, _MAPPED, preferred), ctypes.c_void_p()
         self._api.vkMapMemory(self._api.handle, block.memory, 0, nbytes, 0, ctypes.byref(pointer))
         return block, memoryview((ctypes.c_byte * nbytes).from_address(pointer.value or 0)).cast(

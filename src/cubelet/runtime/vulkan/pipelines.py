@@ -10,7 +10,6 @@ from cubelet.runtime.vulkan import vk
 from cubelet.runtime.vulkan.adapter import Adapter
 from cubelet.runtime.vulkan.loader import Commands
 
-
 _ENTRY_POINT = ctypes.create_string_buffer(b"main")
 
 

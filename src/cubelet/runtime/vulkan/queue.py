@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 from collections import deque
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from cubelet.runtime.device import Grid
 from cubelet.runtime.locks import ForkSafeLock, after_fork
@@ -59,7 +59,7 @@ class Queue:
         timeline = vk.SemaphoreTypeCreateInfo(semaphoreType=vk.SEMAPHORE_TYPE_TIMELINE)
         semaphore = api.create(api.vkCreateSemaphore, vk.SemaphoreCreateInfo(pNext=timeline))
         self._semaphore, self._ticket = ctypes.c_uint64(semaphore), ctypes.c_uint64()
-        self._submitted = (ctypes.c_void_p * 2)()
+        self._submitted: Any = (ctypes.c_void_p * 2)()
         self._submit_info = vk.SubmitInfo(
             pNext=vk.TimelineSemaphoreSubmitInfo(
                 signalSemaphoreValueCount=1, pSignalSemaphoreValues=self._ticket

@@ -8,7 +8,7 @@ from typing import Any, ClassVar, TypeVar
 
 
 class Struct(ctypes.Structure):
-    """Fills in its own `sType`. A pointer may be given as any ctypes object, which is kept alive."""
+    """Fills in its own `sType`. A pointer is given as a ctypes object, which is kept alive."""
 
     TYPE: ClassVar[int | None] = None
 
@@ -35,7 +35,7 @@ _S = TypeVar("_S", bound=Struct)
 def chain(first: _S, rest: Sequence[Struct]) -> _S:
     """`first`, with `rest` linked on through `pNext`. The caller keeps them alive."""
     address = None
-    for struct in reversed((first, *rest)):
+    for struct in reversed([first, *rest]):
         struct.pNext, address = address, ctypes.addressof(struct)
     return first
 

@@ -24,7 +24,6 @@ COMPONENT_TYPE_SINT32_KHR = 5
 COMPONENT_TYPE_SINT8_KHR = 3
 COMPONENT_TYPE_UINT32_KHR = 9
 COMPONENT_TYPE_UINT8_KHR = 7
-DRIVER_ID_MESA_LLVMPIPE = 13
 DRIVER_ID_NVIDIA_PROPRIETARY = 4
 ERROR_DEVICE_LOST = -4
 ERROR_INCOMPATIBLE_DRIVER = -9
@@ -826,7 +825,10 @@ class PhysicalDeviceVulkan13Properties(Struct):
         ("integerDotProductAccumulatingSaturating8BitMixedSignednessAccelerated", c.c_uint32),
         ("integerDotProductAccumulatingSaturating4x8BitPackedUnsignedAccelerated", c.c_uint32),
         ("integerDotProductAccumulatingSaturating4x8BitPackedSignedAccelerated", c.c_uint32),
-        ("integerDotProductAccumulatingSaturating4x8BitPackedMixedSignednessAccelerated", c.c_uint32),
+        (
+            "integerDotProductAccumulatingSaturating4x8BitPackedMixedSignednessAccelerated",
+            c.c_uint32,
+        ),
         ("integerDotProductAccumulatingSaturating16BitUnsignedAccelerated", c.c_uint32),
         ("integerDotProductAccumulatingSaturating16BitSignedAccelerated", c.c_uint32),
         ("integerDotProductAccumulatingSaturating16BitMixedSignednessAccelerated", c.c_uint32),
