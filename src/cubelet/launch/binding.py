@@ -103,7 +103,7 @@ class Bound:
             raise LaunchError(f"argument {name[:40]!r}... is nested too deeply, or holds itself")
         if group := _fields(value, expected):
             names, fields = group
-            items = [self._take(name + path, *rest, depth + 1) for path, *rest in fields]
+            items = [self._take(name + path, item, one, depth + 1) for path, item, one in fields]
             return Group(type(value), names, tuple(items))
         if callable(value):
             return Constant(value)

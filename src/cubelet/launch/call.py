@@ -19,7 +19,7 @@ from cubelet.runtime.strides import as_shape
 from cubelet.runtime.tensor import Tensor
 
 _COUNTS = "cube_count"
-_MOST_UNITS = 1 << 62
+MOST_UNITS = 1 << 62
 _geometry_of = lru_cache(maxsize=1024)(facts.geometry_of)
 
 
@@ -60,7 +60,7 @@ class Call:
         self.has_copies = False
         self.counts = self._shape_of(extent) if is_over else self._counts_of(extent)
         self.units = facts.units_of(self.counts, self.cube_dim)
-        if self.units > _MOST_UNITS:
+        if self.units > MOST_UNITS:
             raise LaunchError(f"a launch of {self.units} units is too large")
         self.tensors = {k: one for k, one in enumerate(bound.arguments) if isinstance(one, Tensor)}
         self.placed = {position: _place(tensor) for position, tensor in self.tensors.items()}

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import functools
 import inspect
+import linecache
 import re
 import sys
+import weakref
 from collections.abc import Callable
 from types import FrameType, FunctionType
 from typing import TYPE_CHECKING, Any, NoReturn, overload
@@ -13,18 +15,23 @@ from typing import TYPE_CHECKING, Any, NoReturn, overload
 from cubelet.errors import LaunchError
 from cubelet.frontend.source import remember_source
 from cubelet.ir.target import Language
+from cubelet.launch import observers
 from cubelet.launch.annotations import ANY, Expected, expected_by
 from cubelet.launch.binding import Bound, match_parameters
 from cubelet.launch.call import Call, Options, axes_of, padded
 from cubelet.launch.variants import Variant, Variants, compile_traced, trace_call
+from cubelet.runtime.locks import after_fork
 
 if TYPE_CHECKING:
     from cubelet.compiler import Compiled
 
-Launcher = Callable[[Any, tuple[Any, ...], dict[str, Any]], Any]
-"""Native code for one variant, called with the extent and the arguments. It gives `None` once it
-has launched, `False` if the call is not for it, or else a function that finishes the job and
-says whether the launch was made."""
+Launcher = Callable[[Any, tuple[Any, ...], dict[str, Any]], bool]
+"""Native code for one variant. It takes the extent and the arguments, and says whether the call
+was one that it could launch."""
+
+HOT_AFTER = 16
+"""Launches of a variant on the general path, which together cost about what a launcher does."""
+KEPT_LAUNCHERS = 32
 
 
 def cdiv(n: Any, d: Any) -> Any:
@@ -35,12 +42,37 @@ def cdiv(n: Any, d: Any) -> Any:
 class Route:
     """One of a kernel's two launch forms, with the native launchers of its hot variants."""
 
-    __slots__ = ("is_over", "kernel", "launchers")
+    __slots__ = ("__weakref__", "is_over", "kernel", "launchers")
 
     def __init__(self, kernel: Kernel, is_over: bool) -> None:
         self.kernel = kernel
         self.is_over = is_over
         self.launchers: tuple[Launcher, ...] = ()
+
+    def warm(self, variant: Variant, call: Call, example: Any) -> None:
+        """Counts a launch on the general path, and gives a variant that is hot a launcher."""
+        variant.slow_launches += 1
+        # Some calls miss whatever is built, so each further launcher waits twice as long.
+        if variant.slow_launches >= HOT_AFTER << variant.launchers_built:
+            from cubelet.launch.native.launcher import build_launcher
+
+            variant.slow_launches = 0
+            variant.launchers_built += 1
+            if launcher := build_launcher(variant, call, self.kernel.parameters, example):
+                self.launchers = (launcher, *self.launchers)[:KEPT_LAUNCHERS]
+                _hot_routes.add(self)
+
+
+_hot_routes: weakref.WeakSet[Route] = weakref.WeakSet()
+
+
+def _drop_launchers() -> None:
+    """Only the general path knows which devices a forked child has lost."""
+    for route in _hot_routes:
+        route.launchers = ()
+
+
+after_fork(_drop_launchers)
 
 
 class Launch:
@@ -52,8 +84,7 @@ class Launch:
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> None:
         for launcher in self.route.launchers:
-            outcome = launcher(self.extent, args, kwargs)
-            if outcome is None or (outcome and outcome()):
+            if launcher(self.extent, args, kwargs):
                 return
         self.route.kernel._launch(self.route, self.extent, args, kwargs)
 
@@ -88,6 +119,7 @@ class Kernel:
         """`scope` holds the local variables that the function's annotations name."""
         functools.update_wrapper(self, function, updated=())
         remember_source(function)
+        self.source_lines = linecache.getlines(function.__code__.co_filename)
         self.function = function
         self.options = options
         self.scope = scope
@@ -156,6 +188,8 @@ class Kernel:
             raise LaunchError(f"kernel {self.__name__!r}: {error}") from None
         if variant:
             variant.launch(call)
+            if not call.has_copies and not observers.count[0]:
+                route.warm(variant, call, (extent, args, kwargs))
 
     def _prepare(self, call: Call) -> Variant | None:
         """The variant that runs this call; none if there is nothing to run."""

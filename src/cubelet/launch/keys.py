@@ -8,12 +8,11 @@ from __future__ import annotations
 import enum
 import struct
 import types
-from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
 
-from cubelet.frontend.guards import cell_value, is_own
+from cubelet.frontend.guards import cell_value, class_attribute, is_own
 from cubelet.runtime.device import Device
 from cubelet.runtime.tensor import Tensor
 
@@ -36,15 +35,14 @@ class _Identity:
         return id(self.value)
 
 
-def key_of(value: Any, enclosing: tuple[int, ...] = ()) -> Hashable:
+def key_of(value: Any, enclosing: tuple[int, ...] = ()) -> object:
     kind = type(value)
     if kind in _PLAIN:
         return kind, value
     if kind is float:
         return kind, struct.pack("d", value)
     if kind is _Identity:
-        identity: Hashable = value
-        return identity
+        return value
     if isinstance(value, _BY_IDENTITY):
         return _Identity(value)
     if isinstance(value, np.ndarray | np.generic) and not value.dtype.hasobject:
@@ -98,4 +96,5 @@ def _parts(value: Any) -> list[Any]:
     if isinstance(recipe, str):
         return [_Identity(value)]
     state = [*recipe[1:3], *[list(items or ()) for items in recipe[3:5]]]
-    return [_Identity(value), *state] if kind.__eq__ is object.__eq__ else state
+    compares_by_value = class_attribute(kind, "__eq__") is not object.__eq__
+    return state if compares_by_value else [_Identity(value), *state]

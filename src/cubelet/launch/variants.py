@@ -14,6 +14,7 @@ from cubelet.ir.signature import Signature
 from cubelet.ir.target import Target
 from cubelet.ir.types import F32, DType
 from cubelet.launch import observers
+from cubelet.launch.binding import Group
 from cubelet.launch.call import Call
 from cubelet.runtime.device import Device, Dispatch
 from cubelet.runtime.locks import ForkSafeLock
@@ -43,20 +44,21 @@ def compile_traced(traced: Traced, call: Call | None) -> Compiled:
     """With `call`, the code may assume what holds in it."""
     from cubelet import compiler
 
-    return compiler.compile_kernel(traced.kernel, call and call.holds)
+    return compiler.compile_kernel(traced.kernel, call.holds if call else None)
 
 
 class Variant:
     """Code that is loaded on a device, and right while its guards and assumptions hold."""
 
-    def __init__(self, traced: Traced, compiled: Compiled, device: Device) -> None:
-        self.traced = traced
+    def __init__(self, trace: Trace, compiled: Compiled, device: Device) -> None:
+        self.trace = trace
         self.compiled = compiled
         self.device = device
         self.program = device.load(compiled)
         self.can_report = bool(compiled.kernel.reports)
         self.number = device.faults.number_of(compiled.kernel) if self.can_report else 0
         self.slow_launches = 0
+        self.launchers_built = 0
         self._packer = _packer_for(compiled)
 
     def dispatch_for(self, call: Call) -> Dispatch:
@@ -77,7 +79,7 @@ class Variant:
         if stack := observers.of_thread.stack:
             tensors = call.tensors
             reads = tuple(tensors[position] for position in sorted(self._read))
-            writes = tuple(tensors[position] for position in sorted(self.traced.written))
+            writes = tuple(tensors[position] for position in sorted(self.trace.traced.written))
             name, everything = self.compiled.kernel.name, tuple(tensors.values())
             observed = observers.Observed(
                 name, self.device, dispatch, reads, writes, everything, run
@@ -102,7 +104,7 @@ class Variant:
     def _read(self) -> set[int]:
         return {
             memory.argument
-            for memory, codes in self.traced.kernel.memories().items()
+            for memory, codes in self.trace.traced.kernel.memories().items()
             if memory.argument is not None and codes - {ops.STORE, ops.ATOMIC_STORE}
         }
 
@@ -125,8 +127,9 @@ def _stored(value: Any, dtype: DType) -> Any:
 class Trace:
     """The kernel's IR for one signature and one state of all that it captures."""
 
-    def __init__(self, traced: Traced) -> None:
+    def __init__(self, traced: Traced, pattern: Group) -> None:
         self.traced = traced
+        self.pattern = pattern
         self.variants: tuple[Variant, ...] = ()
 
     def is_current(self) -> bool:
@@ -158,7 +161,7 @@ class Variants:
             for trace in traces:
                 if trace.is_current():
                     return trace
-            trace = Trace(trace_call(self._function, call, signature, device.target))
+            trace = Trace(trace_call(self._function, call, signature, device.target), key[2])
             self._traces[key] = (trace, *traces)[:KEPT_TRACES]
             if len(self._traces) > KEPT_SIGNATURES:
                 self._traces.popitem(last=False)
@@ -170,6 +173,6 @@ class Variants:
         with self._lock:
             if not (variant := trace.find(call)):
                 assuming = call if len(trace.variants) < ASSUMING_VARIANTS else None
-                variant = Variant(trace.traced, compile_traced(trace.traced, assuming), device)
+                variant = Variant(trace, compile_traced(trace.traced, assuming), device)
                 trace.variants += (variant,)
             return variant
