@@ -1,1 +1,388 @@
 """Cubelet: compute kernels written once in Python, for every device."""
+
+import importlib as _importlib
+from typing import TYPE_CHECKING, Any
+
+from cubelet.errors import CompileError, CubeletError, DeviceError, KernelFault, LaunchError
+from cubelet.frontend.function import func
+from cubelet.ir import types as _types
+from cubelet.ir.types import DType
+from cubelet.lang import python as _python  # noqa: F401  (makes `math` and NumPy work in kernels)
+from cubelet.lang.atomics import (
+    atomic_add,
+    atomic_and,
+    atomic_cas,
+    atomic_load,
+    atomic_max,
+    atomic_min,
+    atomic_or,
+    atomic_store,
+    atomic_sub,
+    atomic_swap,
+    atomic_xor,
+)
+from cubelet.lang.bits import (
+    count_ones,
+    find_first_set,
+    leading_zeros,
+    mul_hi,
+    reverse_bits,
+    saturating_add,
+    saturating_sub,
+    trailing_zeros,
+)
+from cubelet.lang.control import comment, target, unreachable, unroll
+from cubelet.lang.geometry import cross, dot, magnitude, normalize, vec
+from cubelet.lang.maths import (
+    acos,
+    acosh,
+    asin,
+    asinh,
+    atan,
+    atan2,
+    atanh,
+    cos,
+    cosh,
+    degrees,
+    erf,
+    erfc,
+    exp,
+    exp2,
+    expm1,
+    fmod,
+    hypot,
+    log,
+    log1p,
+    log2,
+    log10,
+    pow,
+    radians,
+    recip,
+    rsqrt,
+    sin,
+    sinh,
+    tan,
+    tanh,
+)
+from cubelet.lang.matrix import (
+    Fragment,
+    MatrixShape,
+    fill_a,
+    fill_accumulator,
+    fill_b,
+    load_a,
+    load_accumulator,
+    load_b,
+    matrix_shape,
+    matrix_shapes,
+    mma,
+)
+from cubelet.lang.memory import (
+    fence,
+    local,
+    shared,
+    sync_cube,
+    sync_plane,
+    sync_storage,
+    uniform_load,
+)
+from cubelet.lang.numeric import (
+    ceil,
+    clamp,
+    copysign,
+    floor,
+    fma,
+    isinf,
+    isnan,
+    maximum,
+    minimum,
+    round,
+    sqrt,
+    trunc,
+)
+from cubelet.lang.planes import (
+    plane_all,
+    plane_any,
+    plane_ballot,
+    plane_broadcast,
+    plane_elect,
+    plane_exclusive_sum,
+    plane_inclusive_sum,
+    plane_max,
+    plane_min,
+    plane_prod,
+    plane_shuffle,
+    plane_shuffle_down,
+    plane_shuffle_up,
+    plane_shuffle_xor,
+    plane_sum,
+)
+from cubelet.lang.primitives import bitcast, select
+from cubelet.lang.topology import (
+    ABSOLUTE_POS,
+    ABSOLUTE_POS_X,
+    ABSOLUTE_POS_Y,
+    ABSOLUTE_POS_Z,
+    CLUSTER_DIM,
+    CLUSTER_DIM_X,
+    CLUSTER_DIM_Y,
+    CLUSTER_DIM_Z,
+    CLUSTER_POS,
+    CLUSTER_POS_X,
+    CLUSTER_POS_Y,
+    CLUSTER_POS_Z,
+    CUBE_COUNT,
+    CUBE_COUNT_X,
+    CUBE_COUNT_Y,
+    CUBE_COUNT_Z,
+    CUBE_DIM,
+    CUBE_DIM_X,
+    CUBE_DIM_Y,
+    CUBE_DIM_Z,
+    CUBE_POS,
+    CUBE_POS_X,
+    CUBE_POS_Y,
+    CUBE_POS_Z,
+    PLANE_DIM,
+    PLANE_POS,
+    UNIT_POS,
+    UNIT_POS_PLANE,
+    UNIT_POS_X,
+    UNIT_POS_Y,
+    UNIT_POS_Z,
+    position,
+)
+from cubelet.launch.annotations import Comptime
+from cubelet.launch.kernel import Kernel, cdiv, kernel
+from cubelet.runtime.creation import (
+    asarray,
+    empty,
+    empty_like,
+    from_dlpack,
+    full,
+    zeros,
+    zeros_like,
+)
+from cubelet.runtime.device import Device
+from cubelet.runtime.registry import device, devices
+from cubelet.runtime.tensor import Tensor
+
+if TYPE_CHECKING:
+    from cubelet.interop.web import export_web
+
+    # Declared as classes, so that type checkers take them in annotations.
+    class bool(_types.Scalar): ...
+
+    class i8(_types.Scalar): ...
+
+    class i16(_types.Scalar): ...
+
+    class i32(_types.Scalar): ...
+
+    class i64(_types.Scalar): ...
+
+    class u8(_types.Scalar): ...
+
+    class u16(_types.Scalar): ...
+
+    class u32(_types.Scalar): ...
+
+    class u64(_types.Scalar): ...
+
+    class f16(_types.Scalar): ...
+
+    class bf16(_types.Scalar): ...
+
+    class f32(_types.Scalar): ...
+
+    class f64(_types.Scalar): ...
+
+    class index(_types.Scalar): ...
+else:
+    globals().update(_types.DTYPES)
+
+_LOADED_ON_FIRST_USE = {"export_web": "cubelet.interop.web"}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        if name not in _LOADED_ON_FIRST_USE:
+            raise AttributeError(f"module 'cubelet' has no attribute {name!r}")
+        return getattr(_importlib.import_module(_LOADED_ON_FIRST_USE[name]), name)
+
+
+__all__ = [
+    "ABSOLUTE_POS",
+    "ABSOLUTE_POS_X",
+    "ABSOLUTE_POS_Y",
+    "ABSOLUTE_POS_Z",
+    "CLUSTER_DIM",
+    "CLUSTER_DIM_X",
+    "CLUSTER_DIM_Y",
+    "CLUSTER_DIM_Z",
+    "CLUSTER_POS",
+    "CLUSTER_POS_X",
+    "CLUSTER_POS_Y",
+    "CLUSTER_POS_Z",
+    "CUBE_COUNT",
+    "CUBE_COUNT_X",
+    "CUBE_COUNT_Y",
+    "CUBE_COUNT_Z",
+    "CUBE_DIM",
+    "CUBE_DIM_X",
+    "CUBE_DIM_Y",
+    "CUBE_DIM_Z",
+    "CUBE_POS",
+    "CUBE_POS_X",
+    "CUBE_POS_Y",
+    "CUBE_POS_Z",
+    "PLANE_DIM",
+    "PLANE_POS",
+    "UNIT_POS",
+    "UNIT_POS_PLANE",
+    "UNIT_POS_X",
+    "UNIT_POS_Y",
+    "UNIT_POS_Z",
+    "CompileError",
+    "Comptime",
+    "CubeletError",
+    "DType",
+    "Device",
+    "DeviceError",
+    "Fragment",
+    "Kernel",
+    "KernelFault",
+    "LaunchError",
+    "MatrixShape",
+    "Tensor",
+    "acos",
+    "acosh",
+    "asarray",
+    "asin",
+    "asinh",
+    "atan",
+    "atan2",
+    "atanh",
+    "atomic_add",
+    "atomic_and",
+    "atomic_cas",
+    "atomic_load",
+    "atomic_max",
+    "atomic_min",
+    "atomic_or",
+    "atomic_store",
+    "atomic_sub",
+    "atomic_swap",
+    "atomic_xor",
+    "bf16",
+    "bitcast",
+    "bool",
+    "cdiv",
+    "ceil",
+    "clamp",
+    "comment",
+    "copysign",
+    "cos",
+    "cosh",
+    "count_ones",
+    "cross",
+    "degrees",
+    "device",
+    "devices",
+    "dot",
+    "empty",
+    "empty_like",
+    "erf",
+    "erfc",
+    "exp",
+    "exp2",
+    "expm1",
+    "export_web",
+    "f16",
+    "f32",
+    "f64",
+    "fence",
+    "fill_a",
+    "fill_accumulator",
+    "fill_b",
+    "find_first_set",
+    "floor",
+    "fma",
+    "fmod",
+    "from_dlpack",
+    "full",
+    "func",
+    "hypot",
+    "i8",
+    "i16",
+    "i32",
+    "i64",
+    "index",
+    "isinf",
+    "isnan",
+    "kernel",
+    "leading_zeros",
+    "load_a",
+    "load_accumulator",
+    "load_b",
+    "local",
+    "log",
+    "log1p",
+    "log2",
+    "log10",
+    "magnitude",
+    "matrix_shape",
+    "matrix_shapes",
+    "maximum",
+    "minimum",
+    "mma",
+    "mul_hi",
+    "normalize",
+    "plane_all",
+    "plane_any",
+    "plane_ballot",
+    "plane_broadcast",
+    "plane_elect",
+    "plane_exclusive_sum",
+    "plane_inclusive_sum",
+    "plane_max",
+    "plane_min",
+    "plane_prod",
+    "plane_shuffle",
+    "plane_shuffle_down",
+    "plane_shuffle_up",
+    "plane_shuffle_xor",
+    "plane_sum",
+    "position",
+    "pow",
+    "radians",
+    "recip",
+    "reverse_bits",
+    "round",
+    "rsqrt",
+    "saturating_add",
+    "saturating_sub",
+    "select",
+    "shared",
+    "sin",
+    "sinh",
+    "sqrt",
+    "sync_cube",
+    "sync_plane",
+    "sync_storage",
+    "tan",
+    "tanh",
+    "target",
+    "trailing_zeros",
+    "trunc",
+    "u8",
+    "u16",
+    "u32",
+    "u64",
+    "uniform_load",
+    "unreachable",
+    "unroll",
+    "vec",
+    "zeros",
+    "zeros_like",
+]

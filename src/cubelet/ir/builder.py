@@ -183,12 +183,18 @@ class Builder:
         return self.close_loop(ops.LOOP, initial, region, attr)
 
     def for_(
-        self, start: Op, stop: Op, step: Op, initial: Values, body: Callable[..., Values | None]
+        self,
+        start: Op,
+        stop: Op,
+        step: Op,
+        initial: Values,
+        body: Callable[..., Values | None],
+        attr: Any = None,
     ) -> Values:
         """`body(counter, *carried)` returns the next carried values."""
         with self.inside(self.open_loop([value.type for value in (start, *initial)])) as region:
             region.yields = tuple(body(*region.params) or ())
-        return self.close_loop(ops.FOR, (start, stop, step, *initial), region)
+        return self.close_loop(ops.FOR, (start, stop, step, *initial), region, attr)
 
 
 def _is_cheap(op: Op) -> bool:

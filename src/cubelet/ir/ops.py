@@ -82,7 +82,8 @@ CARRIED = define("carried", Effect.CONTROL)
 IF = define("if", Effect.CONTROL)
 # for(start, stop, step, *initial): Python's `range`, on one signed type, with a step that is not
 # zero. Its region takes (counter, *carried) and yields the next carried values; the results are
-# the last of those, or the values of the `break_if` that ends it.
+# the last of those, or the values of the `break_if` that ends it. attr: True where analysis has
+# shown that the step is positive and that the counter cannot overflow.
 FOR = define("for", Effect.CONTROL)
 # loop(*initial): the same with no counter. attr: True for a user's `while`, which a fault stops.
 LOOP = define("loop", Effect.CONTROL)

@@ -72,5 +72,5 @@ class Rewriter:
             return self.inline(op.regions[0], params)
 
         if code is ops.FOR:
-            return builder.for_(args[0], args[1], args[2], args[3:], body)
+            return builder.for_(args[0], args[1], args[2], args[3:], body, op.attr)
         return builder.loop(args, body, op.attr)
