@@ -124,6 +124,8 @@ def spell(op: Op, operands: list[str]) -> str:
     if code in (ops.EQ, ops.NE) and op.args[0] is op.args[1] and dtype.is_float:
         is_nan = _SPELLINGS[ops.IS_NAN, dtype].format(*operands)
         return is_nan if code is ops.NE else f"!({is_nan})"
+    if code is ops.CONVERT and dtype is I32 and op.attr is U64:
+        return f"u64(i64({operands[0]}))"  # naga's `u64` would not extend the sign.
     return _SPELLINGS[code, dtype].format(*operands, attr=op.attr)
 
 

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import re
+from functools import cache
 from typing import Any
 
 from cubelet.codegen.wgsl import IMMEDIATE_BYTES
 from cubelet.errors import DeviceError
 from cubelet.ir.target import Limits, Target
 from cubelet.ir.types import F64, I64, STORAGE_TYPES, U64
+from cubelet.runtime.lavapipe import REFUSAL, is_old_lavapipe
 from cubelet.runtime.wgpu.native import NULL, ffi, lib, struct, text_of
 
-_OLDEST_LAVAPIPE = (26, 2)
 _VULKAN, _METAL, _DIRECT3D = 1, 4, 8  # WGPUInstanceBackend, whose shifts cffi cannot read
 _DISCARD_LABELS = 4  # WGPUInstanceFlag
 _NVIDIA, _AMD, _APPLE, _INTEL = 0x10DE, 0x1002, 0x106B, 0x8086
@@ -100,24 +101,23 @@ class Adapter:
         return Target("wgsl", ours, frozenset(dtypes), features=frozenset(features))
 
 
-def is_old_lavapipe(description: str) -> bool:
-    version = re.search(r"llvmpipe.*Mesa (\d+)\.(\d+)", description)
-    return version is not None and tuple(map(int, version.groups())) < _OLDEST_LAVAPIPE
-
-
-def find_adapters() -> list[Adapter]:
-    """Best first. Raises `DeviceError` where there is none."""
+@cache
+def instance() -> Any:
+    """Cubelet's own, which never loads OpenGL."""
     extras = struct(
         "InstanceExtras",
         chain={"sType": lib.WGPUSType_InstanceExtras},
         backends=_VULKAN | _METAL | _DIRECT3D,
         flags=_DISCARD_LABELS,
     )
-    instance = lib.wgpuCreateInstance(
-        struct("InstanceDescriptor", nextInChain=ffi.addressof(extras.chain))
-    )
-    handles = ffi.new("WGPUAdapter[]", lib.wgpuInstanceEnumerateAdapters(instance, NULL, NULL))
-    lib.wgpuInstanceEnumerateAdapters(instance, NULL, handles)
+    descriptor = struct("InstanceDescriptor", nextInChain=ffi.addressof(extras.chain))
+    return lib.wgpuCreateInstance(descriptor)
+
+
+def find_adapters() -> list[Adapter]:
+    """Best first. Raises `DeviceError` where there is none."""
+    handles = ffi.new("WGPUAdapter[]", lib.wgpuInstanceEnumerateAdapters(instance(), NULL, NULL))
+    lib.wgpuInstanceEnumerateAdapters(instance(), NULL, handles)
     found = [Adapter(handle) for handle in handles]
     if not found:
         raise DeviceError(
@@ -126,9 +126,5 @@ def find_adapters() -> list[Adapter]:
         )
     trusted = [adapter for adapter in found if not is_old_lavapipe(adapter.description)]
     if not trusted:
-        raise DeviceError(
-            f"wgpu found only {found[0].description}. Cubelet needs lavapipe "
-            f"{'.'.join(map(str, _OLDEST_LAVAPIPE))} or newer: old ones silently end long loops "
-            f"early. {_REMEDY}"
-        )
+        raise DeviceError(f"wgpu found only {found[0].description}, which {REFUSAL}.")
     return sorted(trusted, key=lambda adapter: _BEST_FIRST.index(adapter.info.adapterType))

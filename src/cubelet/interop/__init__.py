@@ -1,0 +1,1 @@
+"""Glue between Cubelet and other systems."""
