@@ -42,15 +42,18 @@ def _passes(language: Language, holds: Holds | None, optimise: bool) -> Iterator
     yield remove_dead_code
     if optimise:
         yield from (partial(remove_checks, holds=holds), hoist_invariants, remove_dead_code)
-    if language != "llvm":
-        yield coarsen if optimise else lower_over
+    expand_ops = partial(expand, is_native=generator.is_native, expansion=_expansion)
+    if language == "llvm":
+        sweep = importlib.import_module("cubelet.passes.widen.sweep").sweep
+        yield from (lower_cubes, expand_ops, shared_layout, sweep, lower_faults, lower_loops)
+        return
+    yield coarsen if optimise else lower_over
     yield from (lower_cubes, lower_faults)
     if language in ("wgsl", "spirv"):
         yield importlib.import_module("cubelet.passes.pack_words").pack_words
     if language == "wgsl":
         yield generator.legalise
-    yield partial(expand, is_native=generator.is_native, expansion=_expansion)
-    yield from (lower_loops, remove_dead_code, check_types, shared_layout)
+    yield from (expand_ops, lower_loops, remove_dead_code, check_types, shared_layout)
 
 
 class Compiled:

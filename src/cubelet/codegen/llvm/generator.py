@@ -225,17 +225,20 @@ class Generator(Arithmetic, ABC):
 
     def _retry(self, op: Op, address: Value, values: Sequence[Value]) -> Value:
         """An atomic that LLVM lacks, as a loop of compare and swap."""
-        done, seen = self.fresh("done"), []
+        memory, done = op.attr, self.fresh("done")
+        edges: list[tuple[str, Sequence[Value]]] = []
 
         def attempt(old: Value) -> list[Value]:
-            current, swapped = self._exchange(op.attr, address, old, self.updated(op, old, values))
-            self.leave_if(swapped, done)
-            seen.append(current)
+            new = self.updated(op, old, values)
+            is_same = self.compare("icmp eq", *(self._as_word(v, memory) for v in (old, new)))
+            edges.append((self.leave_if(is_same, done), [old]))
+            current, swapped = self._exchange(memory, address, old, new)
+            edges.append((self.leave_if(swapped, done), [old]))
             return [current]
 
-        self.repeat([self._load_atomic(op.attr, address)], attempt)
+        self.repeat([self._load_atomic(memory, address)], attempt)
         self.start(done)
-        return seen[0]
+        return self.merge(edges)[0]
 
     def updated(self, op: Op, old: Value, values: Sequence[Value]) -> Value:
         """The stored element that an atomic leaves in place of the stored element `old`."""
