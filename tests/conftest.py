@@ -5,12 +5,12 @@ from contextlib import ExitStack
 import pytest
 
 import cubelet as cb
-from cubelet.ir.types import DType
+from cubelet.ir.types import DTYPES, DType
 from tests import environment, validators
 
 
 def pytest_configure(config):
-    config.addinivalue_line("markers", "needs(*dtypes): deselect on devices that lack one of these")
+    config.addinivalue_line("markers", "needs(*names): deselect on devices that lack such a dtype")
     config.addinivalue_line("markers", "chromium: needs the browser; see docs/testing.md")
     stack = ExitStack()
     config.add_cleanup(stack.close)
@@ -35,7 +35,7 @@ def device(request):
 def _lacks_a_dtype(item):
     params = item.callspec.params if hasattr(item, "callspec") else {}
     needed = [value for value in params.values() if isinstance(value, DType)]
-    needed += [dtype for mark in item.iter_markers("needs") for dtype in mark.args]
+    needed += [DTYPES[str(name)] for mark in item.iter_markers("needs") for name in mark.args]
     name = params.get("device")
     opened = needed and isinstance(name, str) and environment.opened(name)
     return opened and not all(dtype.name == "index" or opened.supports(dtype) for dtype in needed)

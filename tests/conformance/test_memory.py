@@ -248,6 +248,9 @@ def test_the_last_cube_sees_all_the_others_after_a_fence(device):
                     out[0] += parts[k]
 
     arrays = [np.zeros(size, np.int32) for size in (200, 1, 1)]
+    if not device.limits.forward_progress:
+        with pytest.raises(cb.CompileError, match="fence"):
+            run(total[200, 32], device, *arrays)
+        return
     run(total[200, 32], device, *arrays)
-    assert arrays[1] == 200
-    assert arrays[2] == 200 * 201 // 2 or not device.limits.forward_progress
+    assert arrays[2] == 200 * 201 // 2

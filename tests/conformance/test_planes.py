@@ -108,7 +108,7 @@ def test_other_types(device, dtype):
     assert_array_equal(out[groups != 3], expected_rows(x, groups, width)[groups != 3, :7])
 
 
-@pytest.mark.needs(cb.u64)
+@pytest.mark.needs("u64")
 def test_both_halves_of_a_wide_value_travel(device):
     @cb.kernel
     def exchange(x, out):

@@ -31,7 +31,7 @@ def test_print_writes_what_python_would(device, capsys):
     assert capsys.readouterr().out == ""
 
 
-@pytest.mark.needs(cb.i64, cb.f64)
+@pytest.mark.needs("i64", "f64")
 def test_print_keeps_64_bits(device, capsys):
     @cb.kernel
     def show(whole, real):

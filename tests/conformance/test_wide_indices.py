@@ -6,7 +6,7 @@ import pytest
 import cubelet as cb
 from tests.conformance.support import run
 
-pytestmark = pytest.mark.needs(cb.i64)
+pytestmark = pytest.mark.needs("i64")
 
 
 def test_a_large_argument_widens_every_index(device):

@@ -13,6 +13,7 @@ from cubelet.errors import DeviceError
 from cubelet.ir.status import STATUS_BYTES
 from cubelet.ir.target import Limits, Target
 from cubelet.ir.types import STORAGE_TYPES
+from cubelet.passes.shared_layout import shared_layout
 from cubelet.runtime.check.interpreter import interpret
 from cubelet.runtime.check.storage import Storage
 from cubelet.runtime.device import Buffer, Device, Grid, Program
@@ -74,6 +75,7 @@ class CheckDevice(Device):
             np.frombuffer(into, np.uint8)[:] = buffer.handle.data[offset : offset + into.nbytes]
 
     def load(self, compiled: Compiled) -> Program:
+        shared_layout(compiled.kernel)  # For its refusal of too much shared memory.
         return CheckProgram(compiled, self._lock)
 
     def wait(self) -> None:

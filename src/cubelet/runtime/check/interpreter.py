@@ -113,6 +113,8 @@ class _Launch:
         code, dtype, counts = leaf.code, leaf.type.element, self._counts
         value: Any
         if code is ops.PARAM:
+            if isinstance(leaf.attr, Slot) and leaf.attr.kind == "count":
+                return np.array([counts[leaf.attr.axis]], dtype.dtype)  # A tensor may give them.
             return self._field(leaf.attr, dtype)
         if code is ops.CONST:
             return np.array([leaf.attr], dtype.dtype)

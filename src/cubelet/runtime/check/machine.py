@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -17,17 +17,18 @@ if TYPE_CHECKING:
 
 Handler: TypeAlias = Callable[["Machine", Op, list[Array], Array], Array | Sequence[Array] | None]
 
+_AnyHandler = TypeVar("_AnyHandler", bound=Handler)
 _HANDLERS: dict[OpCode, Handler] = {}
 
 
-def interprets(*codes: OpCode) -> Callable[[Handler], Handler]:
+def interprets(*codes: OpCode) -> Callable[[_AnyHandler], _AnyHandler]:
     """Makes `handler(machine, op, operands, mask)` the meaning of these ops.
 
     It returns the op's value or results. An op with no handler runs by its `meaning`, or else by
     its expansion.
     """
 
-    def register(handler: Handler) -> Handler:
+    def register(handler: _AnyHandler) -> _AnyHandler:
         _HANDLERS.update(dict.fromkeys(codes, handler))
         return handler
 
