@@ -42,6 +42,12 @@ def chosen_by_the_data(s):
     s.put(Y, i, s.add(value, 1))
 
 
+def padded(s):
+    i = s.position()
+    left, middle = (s.emit(ops.LOAD, k, s.in_range(k, s.count()), attr=X) for k in (s.sub(i, 1), i))
+    s.put(Y, i, s.sub(left, middle))
+
+
 def gather(s):
     s.put(Y, s.position(), s.read(X, s.get(X, s.position())))
 
@@ -57,7 +63,7 @@ def compare(s, shape, size):
 
 
 @pytest.mark.parametrize("length", [1, 3, 4, 22, 32])
-@pytest.mark.parametrize("body", [saxpy, stencil, chosen_by_the_data, gather])
+@pytest.mark.parametrize("body", [saxpy, stencil, padded, chosen_by_the_data, gather])
 def test_wide_accesses_give_the_same_result_with_any_tail(body, length):
     s = Sketch(TARGET, over_ndim=1)
     body(s)
@@ -108,8 +114,9 @@ def test_the_widest_element_fills_128_bits(source, target, lanes):
         lambda s: saxpy(s, y=tensor(1)),
         lambda s: s.put(Y, s.add(s.position(), 1), s.get(X, s.position())),
         lambda s: s.each(0, s.count(), 1, lambda k: saxpy(s)),
+        lambda s: s.when(s.eq(s.mod(s.position(), 2), 0), lambda: saxpy(s)),
     ],
-    ids=["unaligned", "odd offset", "loop"],
+    ids=["unaligned", "odd offset", "loop", "every other position"],
 )
 def test_other_kernels_keep_one_position_a_unit(body):
     s = Sketch(TARGET, over_ndim=1)

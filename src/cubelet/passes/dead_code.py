@@ -139,7 +139,7 @@ class _Sweep(Rewriter):
         elif op.code is ops.FOR:
             start, stop, step = map(self.value, op.args[:3])
             initial = self._kept(initial_of(op), kept)
-            results = builder.for_(start, stop, step, initial, body)
+            results = builder.for_(start, stop, step, initial, body, op.attr)
         else:
             results = builder.loop(self._kept(op.args, kept), body, op.attr)
         self.values.update(zip((op.results[position] for position in kept), results, strict=True))

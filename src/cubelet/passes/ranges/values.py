@@ -17,8 +17,8 @@ from cubelet.ir.fold import constant_of
 from cubelet.ir.host import Formula, HostValue, Slot
 from cubelet.ir.types import BOOL, I32, INDEX, DType
 from cubelet.passes.ranges.assumptions import both
-from cubelet.passes.ranges.atoms import NOTHING, Bound, Form, Needs, Side
-from cubelet.passes.ranges.polynomial import Polynomial
+from cubelet.passes.ranges.atoms import NOTHING, Bound, Form, Needs, Side, is_on_host
+from cubelet.passes.ranges.polynomial import Frozen, Polynomial
 from cubelet.passes.ranges.prover import Prover
 
 ARITHMETIC: dict[OpCode, Callable[[Polynomial, Polynomial], Polynomial]] = {
@@ -41,6 +41,7 @@ class Values(Prover):
         self._signature = kernel.signature
         self._forms: dict[Op, Form] = {}
         self._truths: dict[Op, bool] = {}
+        self._powers: dict[Frozen, Polynomial] = {}
         self._nesting = 0
         self._counts = self._make_counts()
         self._leaves: dict[tuple[OpCode, object], Polynomial] = {}
@@ -199,7 +200,7 @@ class Values(Prover):
         if code in (ops.SHL, ops.SHR):
             return self._shift(value)
         if code in (ops.AND, ops.OR, ops.XOR):
-            return self._bitwise(value)
+            return self._masked(*args) if code is ops.AND else self._merged(*args)
         if code in _BIT_COUNTS:
             return self.between(0, dtype.bits)
         choice = choice_of(value)
@@ -294,7 +295,13 @@ class Values(Prover):
         ends = [end // by for end in self.atoms.interval(x.value) for by in divisors]
         low = Side(min(ends), [Bound(x.value - divisor + 1, NOTHING, divisor)])
         high = Side(max(ends), [Bound(x.value, NOTHING, divisor)])
-        if not divisor.is_constant and min(ends) >= 0:
+        if not divisor.is_constant and is_on_host(divisor) and is_on_host(x.value):
+            over, under = (self.atoms.on_host(part.frozen()) for part in (x.value, divisor))
+            formula = Formula("floordiv", over, Formula("max", under, 1))
+            exact = Bound(self.atoms.launch_value(formula, low.number, high.number))
+            low.bounds.append(exact)
+            high.bounds.append(exact)
+        elif not divisor.is_constant and low.number >= 0:
             high.bounds.append(Bound(x.value))
         return Form(self.atoms.new(low, high), needs | x.needs)
 
@@ -309,31 +316,40 @@ class Values(Prover):
         low, high = max(low, 0), min(high, dtype.bits - 1)
         if low > high:
             return None
-        power = Polynomial.of(1 << low) if low == high else self.between(1 << low, 1 << high).value
+        power = Polynomial.of(1 << low)
+        if low < high:
+            fresh = self.between(1 << low, 1 << high).value
+            power = self._powers.get(amount.value.frozen(), fresh)
+            self.remember(self._powers, amount.value.frozen(), power)
         if value.code is ops.SHR:
             return self._quotient(value.args[0], power, needs)
         x = self.form(value.args[0])
         return self._if_fits(x.value * power, needs | x.needs, dtype)
 
-    def _bitwise(self, value: Op) -> Form | None:
-        x, y = value.args
-        if value.code is ops.AND:
-            mask = constant_of(y)
-            if mask is not None and mask < 0:
-                form = self.form(x)
-                sides = self.at_least(form.value - ~mask), self.at_most(form.value)
+    def _masked(self, x: Op, y: Op) -> Form | None:
+        bits = constant_of(y)
+        if bits is not None and x.type.element.kind == "i":
+            form = self.form(x)
+            if bits < 0:
+                sides = self.at_least(form.value - ~bits), self.at_most(form.value)
                 return Form(self.atoms.new(*sides), form.needs)
-            for mask, other in ((y, x), (x, y)):
-                needs = self.at_or_above(mask, 0)
-                if needs is not None:
-                    return self._no_more_than(other, self.at_most(self.form(mask).value), needs)
-            return None
+            low, high = self.atoms.interval(form.value)
+            if (bits + 1).bit_count() == 1 and 0 <= low <= high <= bits:
+                return form
+        for mask, other in ((y, x), (x, y)):
+            needs = self.at_or_above(mask, 0)
+            if needs is not None:
+                return self._no_more_than(other, self.at_most(self.form(mask).value), needs)
+        return None
+
+    def _merged(self, x: Op, y: Op) -> Form | None:
+        """An `or` or an `xor`."""
         needs = both(self.at_or_above(x, 0), self.at_or_above(y, 0))
         if needs is None:
             return None
         a, b = self.form(x).value, self.form(y).value
         bits = max(self.atoms.interval(a)[1], self.atoms.interval(b)[1]).bit_length()
-        high = Side(min((1 << bits) - 1, value.type.element.max), [Bound(a + b)])
+        high = Side(min((1 << bits) - 1, x.type.element.max), [Bound(a + b)])
         return Form(self.atoms.new(Side(0), high), needs)
 
     def _choice(self, condition: Op, x: Op, y: Op) -> Form:
