@@ -33,10 +33,11 @@ _ROWS: list[tuple[OpCode, tuple[DType, ...], str]] = [
     (ops.MAX, _NUMBERS, "max({0}, {1})"),
     (ops.FMA, _FLOATS, "fma({0}, {1}, {2})"),
     (ops.SQRT, _FLOATS, "sqrt({0})"),
-    (ops.FLOOR, _FLOATS, "floor({0})"),
-    (ops.CEIL, _FLOATS, "ceil({0})"),
-    (ops.TRUNC, _FLOATS, "trunc({0})"),
-    (ops.ROUND, _FLOATS, "round({0})"),
+    # Of an f64, lavapipe's are wrong past 2^24.
+    (ops.FLOOR, (F32,), "floor({0})"),
+    (ops.CEIL, (F32,), "ceil({0})"),
+    (ops.TRUNC, (F32,), "trunc({0})"),
+    (ops.ROUND, (F32,), "round({0})"),
     # A driver may assume that no float is NaN.
     (ops.IS_NAN, (F32,), "(bitcast<u32>({0}) << 1u) > 0xff000000u"),
     (ops.IS_NAN, (F64,), "(bitcast<u64>({0}) << 1u) > 0xffe0000000000000lu"),

@@ -11,8 +11,9 @@ from cubelet.codegen.wgsl.spelling import ATOMIC_FUNCTIONS, bits_literal, commen
 from cubelet.errors import CompileError
 from cubelet.ir import ops
 from cubelet.ir.core import Effect, Kernel, Memory, Op, Region
+from cubelet.ir.host import Slot
 from cubelet.ir.layout import layout_of
-from cubelet.ir.types import BOOL, I32, U32, U64, VOID, DType
+from cubelet.ir.types import BOOL, I32, I64, U32, U64, VOID, DType
 
 _BUILTINS = {
     "unit": "@builtin(local_invocation_index) unit: u32",
@@ -89,7 +90,8 @@ class _Writer:
             return
         yield "struct Parameters {"
         for field in self._layout.fields:
-            yield f"  p{field.offset}: {field.dtype}, // {field.value}"
+            origin = f" // {field.value}" if isinstance(field.value, Slot) else ""
+            yield f"  p{field.offset}: {field.dtype},{origin}"
         yield "}"
         if uniform_bytes(self._kernel, self._layout):
             yield f"@group(0) @binding({binding}) var<uniform> block: Parameters;"
@@ -129,7 +131,8 @@ class _Writer:
     def _leaf(self, leaf: Op, dtype: DType) -> str:
         if leaf.code is ops.CONST:
             if text := literal(leaf.attr, dtype):
-                return text
+                # naga cannot cast a constant 64-bit integer.
+                return self._hidden(text, dtype) if dtype in (I64, U64) else text
             bits = self._hidden(bits_literal(leaf.attr, dtype), U64 if dtype.bits == 64 else U32)
             return f"bitcast<{dtype}>({bits})"
         if leaf.code is ops.PARAM:
