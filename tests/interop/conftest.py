@@ -6,7 +6,7 @@ import os
 import pytest
 
 import cubelet as cb
-from tests.conftest import device_names
+from tests.environment import device_names
 
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 

@@ -36,7 +36,7 @@ def _side_by_side(*operands: Any) -> Any:
     return np.stack(np.broadcast_arrays(*values), -1).astype(dtype.dtype).view(np.uint32)[..., 0]
 
 
-# Touches registers only, and needs the units of a plane together. Removed when unused.
+# Writes no memory, and needs the units of a plane together. Removed when unused; never moved.
 COLLECTIVE = ops.define("ptx_collective", Effect.PLANE, ops.no_value)
 # Stays in order with every access to memory, and with the other ops here.
 ORDERED = ops.define("ptx_ordered", Effect.WRITE, ops.no_value)

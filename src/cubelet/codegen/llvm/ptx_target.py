@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from cubelet.ir.target import Limits, MatrixShape, Target
-from cubelet.ir.types import BF16, F16, F32, I8, I32, STORAGE_TYPES, U8
+from cubelet.ir.types import BF16, F16, F32, I8, I32, STORAGE_TYPES, U8, U32
 
 WARP = 32
 OLDEST_CAPABILITY = 75
@@ -23,6 +23,7 @@ _SM80_SHAPES = (
     MatrixShape(16, 8, 16, BF16, F32),
     MatrixShape(16, 8, 32, I8, I32),
     MatrixShape(16, 8, 32, U8, I32),
+    MatrixShape(16, 8, 32, U8, U32),
 )
 
 

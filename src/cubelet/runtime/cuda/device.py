@@ -6,7 +6,6 @@ import ctypes
 import mmap
 import sys
 from collections.abc import Callable, Sequence
-from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -21,6 +20,7 @@ from cubelet.runtime.cuda.driver import DEFAULT_STREAM, Attribute, Driver
 from cubelet.runtime.cuda.frameworks import LEGACY_DEFAULT_STREAM, NO_SYNCHRONISATION
 from cubelet.runtime.cuda.program import CudaProgram
 from cubelet.runtime.device import Buffer, Device, Dispatch, Program
+from cubelet.runtime.locks import ForkSafeLock
 
 if TYPE_CHECKING:
     from cubelet.compiler import Compiled
@@ -63,7 +63,6 @@ def _address(data: Any) -> int:
 
 class CudaDevice(Device):
     def __init__(self, cuda: Driver, ordinal: int, description: str, target: Target) -> None:
-        super().__init__()
         self.name = f"cuda:{ordinal}"
         self.description = description
         self.target = target
@@ -73,12 +72,20 @@ class CudaDevice(Device):
         """One entry for each `time` under way: launches must then fall between its events."""
         self.captured: set[Program] = set()
         """Programs in other libraries' CUDA graphs, which may be replayed at any time."""
+        self._status: Buffer | None = None
+        self._mapping = ForkSafeLock()
         self._status_memory = mmap.mmap(-1, STATUS_BYTES)
         self.status_view = np.frombuffer(self._status_memory, np.uint32)
 
-    @cached_property
+    @property
     def status(self) -> Buffer:  # type: ignore[override]
         """Host memory that the GPU writes, so that a fault shows with no call to the driver."""
+        if self._status is None:
+            with self._mapping:
+                self._status = self._status or self._map_status()
+        return self._status
+
+    def _map_status(self) -> Buffer:
         host = _address(self._status_memory)
         with self.context as cuda:
             cuda.cuMemHostRegister_v2(host, STATUS_BYTES, driver.HOST_REGISTER_DEVICE_MAP)
