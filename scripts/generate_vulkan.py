@@ -5,6 +5,8 @@ Name a constant as `vk.QUEUE_COMPUTE_BIT`, a struct as `vk.BufferCreateInfo` or 
 """
 
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 from vulkan_object import get_vulkan_object
@@ -65,21 +67,14 @@ class Bindings:
         lines = ["", "", f"class {name.removeprefix('Vk')}(Struct):"]
         if struct.sType:
             lines.append(f"    TYPE = {self.numbers[struct.sType]}")
-        lines.append("    _fields_ = (")
-        lines += [f'        ("{m.name}", {self.member(m)}),' for m in struct.members]
-        if len(struct.members) == 1:
-            lines[-2:] = [f"    _fields_ = ({lines[-1].strip()})"]
-        else:
-            lines.append("    )")
+        fields = "".join(f'("{m.name}", {self.member(m)}),' for m in struct.members)
+        lines.append(f"    _fields_ = ({fields})")
         self.structs[name] = lines
 
-    def command(self, name: str) -> list[str]:
+    def command(self, name: str) -> str:
         command = self.registry.commands[name]
         types = [self.ctype(command.returnType), *map(self.member, command.params)]
-        line = f'    "{name}": ({", ".join(types)}),'
-        if len(line) <= 100:
-            return [line]
-        return [f'    "{name}": (', *(f"        {type}," for type in types), "    ),"]
+        return f'    "{name}": ({", ".join(types)}),'
 
 
 def generate() -> str:
@@ -99,8 +94,9 @@ def generate() -> str:
     lines += ["", "", "# The type of the result, then those of the parameters."]
     lines.append("COMMANDS: dict[str, tuple[Any, ...]] = {")
     for name in sorted(set(re.findall(r"\.(vk[A-Z]\w+)", source))):
-        lines += bindings.command(name)
-    return "\n".join([*lines, "}", ""])
+        lines.append(bindings.command(name))
+    formatter = [sys.executable, "-m", "ruff", "format", "--stdin-filename", OUTPUT]
+    return subprocess.check_output(formatter, input="\n".join([*lines, "}"]), text=True)
 
 
 if __name__ == "__main__":

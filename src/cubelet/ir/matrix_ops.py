@@ -70,7 +70,7 @@ MATRIX_FILL = define("matrix_fill", Effect.PLANE, arity=1)
 # stride is positive, and it and the address are multiples of 16 bytes, or of a shorter line.
 MATRIX_LOAD = define("matrix_load", Effect.READ, arity=4)
 MATRIX_STORE = define("matrix_store", Effect.WRITE, no_value, arity=5)
-MATRIX_CONVERT = define("matrix_convert", Effect.PLANE, arity=1)  # from one float to another
+MATRIX_CONVERT = define("matrix_convert", Effect.PLANE, arity=1)  # to a narrower float
 MATRIX_MMA = define("matrix_mma", Effect.PLANE, lambda args, attr: args[2].type, arity=3)
 
 # The elements that the calling unit holds, in no known order: how many, (matrix, index), and

@@ -43,6 +43,7 @@ __all__ = [
 ]
 
 _HARDWARE_LAYOUTS = {"spirv": "cubelet.lang.matrix_driver", "ptx": "cubelet.lang.matrix_cuda"}
+_SPACES = ("global", "shared")
 _PORTABLE_SIDE = 8
 _LONGEST_SIDE = 32
 
@@ -227,9 +228,9 @@ def _load(name: str, kind: MatrixType, x: Any, row: Any, column: Any, by_columns
 
 
 def _tile(name: str, kind: MatrixType, x: Any, row: Any, column: Any, by_columns: bool) -> Tile:
-    if not isinstance(x, TensorView) or x.ndim != 2 or x.memory.space == "local":
+    if not isinstance(x, TensorView) or x.ndim != 2 or x.form.width or x.memory.space not in _SPACES:
         raise CompileError(
-            f"`{name}` takes a tensor or a shared array with two axes",
+            f"`{name}` takes a tensor or a shared array of scalars, with two axes",
             hint="index the leading axes of one that has more, as in `x[batch]`",
         )
     order = -1 if by_columns else 1

@@ -115,8 +115,9 @@ class DriverLayout(Layout):
 
     def convert(self, kind: MatrixType, parts: Parts, to: MatrixType) -> Parts | None:
         context = current()
-        are_floats = kind.dtype.is_float and to.dtype.is_float and kind.dtype.bits != to.dtype.bits
-        if not (are_floats and to.use == kind.use and to in hardware_types(context.kernel)):
+        # Lavapipe 26.2 cancels a widening against the narrowing before it, so that uses memory.
+        narrows = kind.dtype.is_float and to.dtype.is_float and to.dtype.bits < kind.dtype.bits
+        if not (narrows and to.use == kind.use and to in hardware_types(context.kernel)):
             return None
         return (Value(context.builder.emit(matrix_ops.MATRIX_CONVERT, parts[0].op, type=to)),)
 

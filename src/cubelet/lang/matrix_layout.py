@@ -7,15 +7,13 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from cubelet.frontend.context import current
+from cubelet.frontend.offsets import known_multiple
 from cubelet.frontend.values import Value
 from cubelet.ir import ops
 from cubelet.ir.core import Memory, Op
-from cubelet.ir.host import Slot
 from cubelet.ir.matrix_ops import MatrixType
-from cubelet.ir.signature import ALIGNMENT, TensorArgument
+from cubelet.ir.signature import ALIGNMENT
 from cubelet.ir.target import MatrixShape
-
-_SEARCH_DEPTH = 8
 
 Parts: TypeAlias = tuple[Value, ...]
 """One unit's share of a matrix."""
@@ -83,27 +81,10 @@ def sync_plane() -> None:
 
 def are_multiples(values: Sequence[Op], multiple: int) -> Op:
     """Whether a power of two divides them all: a constant, where their form shows that it does."""
-    b = current().builder
-    divides = b.true
+    context = current()
+    b, divides = context.builder, context.builder.true
     for value in values:
-        if _known_factor(value) < multiple:
+        if known_multiple(value, context.kernel.signature) < multiple:
             remainder = b.with_const(ops.AND, value, multiple - 1)
             divides = b.emit(ops.AND, divides, b.with_const(ops.EQ, remainder, 0))
     return divides
-
-
-def _known_factor(value: Op, depth: int = _SEARCH_DEPTH) -> int:
-    """A power of two that divides `value`."""
-    if value.code is ops.CONST:
-        return int(value.attr & -value.attr) or ALIGNMENT
-    if value.code is ops.PARAM and isinstance(value.attr, Slot) and value.attr.kind == "stride":
-        tensor = current().kernel.signature.arguments[value.attr.argument]
-        assert isinstance(tensor, TensorArgument)
-        is_aligned = tensor.aligned and value.attr.axis != tensor.unit_axis
-        return ALIGNMENT // tensor.dtype.itemsize if is_aligned else 1
-    if depth and value.code in (ops.ADD, ops.SUB, ops.MUL):
-        left, right = (_known_factor(arg, depth - 1) for arg in value.args)
-        return left * right if value.code is ops.MUL else min(left, right)
-    if depth and value.code is ops.SHL and value.args[1].code is ops.CONST:
-        return _known_factor(value.args[0], depth - 1) << int(value.args[1].attr)
-    return 1

@@ -70,6 +70,8 @@ _FUNCTIONS = _by_kind(
 )
 _ONLY_32_BITS = frozenset(
     {ops.COUNT_ONES, ops.REVERSE_BITS, ops.LEADING_ZEROS, ops.TRAILING_ZEROS, ops.MUL_HI}
+    # Lavapipe 26.2 leaves an f64 past 2^24 unrounded.
+    | {ops.FLOOR, ops.CEIL, ops.TRUNC, ops.ROUND}
 )
 
 
@@ -165,7 +167,7 @@ def convert(w: Writer, x: int, source: DType, to: DType) -> int:
     if source is BOOL:
         return w.op(spv.OpSelect, to, x, w.module.constant(1, to), w.module.constant(0, to))
     if source.is_float and to.is_float:
-        return w.op(spv.OpFConvert, to, x)
+        return w.convert_float(x, to)
     if source.is_float:
         return w.op(spv.OpConvertFToS if to.kind == "i" else spv.OpConvertFToU, to, x)
     if to.is_float:

@@ -39,7 +39,7 @@ def _fill(w: Writer, op: Op, value: int) -> int:
 
 @_handles(matrix_ops.MATRIX_CONVERT)
 def _convert(w: Writer, op: Op, matrix: int) -> int:
-    return w.op(spv.OpFConvert, op.type, matrix)
+    return w.convert_float(matrix, op.type)
 
 
 def _tile(w: Writer, op: Op, kind: MatrixType) -> tuple[int, ...]:

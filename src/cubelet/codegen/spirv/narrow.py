@@ -11,7 +11,7 @@ def decode(w: Writer, word: int, position: int, dtype: DType) -> int:
     """The value of the element at `position` in `word`."""
     if dtype is F16:
         pair = w.op(spv.OpBitcast, vector(F16, 2), word)
-        return w.op(spv.OpFConvert, F32, w.op(spv.OpCompositeExtract, F16, pair, position))
+        return w.convert_float(w.op(spv.OpCompositeExtract, F16, pair, position), F32)
     if dtype is BF16:
         if position:
             return w.op(spv.OpBitcast, F32, w.with_word(spv.OpBitwiseAnd, word, 0xFFFF0000))
@@ -24,7 +24,7 @@ def decode(w: Writer, word: int, position: int, dtype: DType) -> int:
 def encode(w: Writer, value: int, dtype: DType) -> int:
     """A word whose low bits are `value` narrowed to `dtype`, and whose other bits are zero."""
     if dtype is F16:
-        return w.resize(w.op(spv.OpBitcast, U16, w.op(spv.OpFConvert, F16, value)), U16, U32)
+        return w.resize(w.op(spv.OpBitcast, U16, w.convert_float(value, F16)), U16, U32)
     if dtype is BF16:
         bits = w.op(spv.OpBitcast, U32, value)
         odd = w.op(spv.OpBitFieldUExtract, U32, bits, w.module.word(16), w.module.word(1))

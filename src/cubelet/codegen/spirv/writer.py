@@ -85,6 +85,12 @@ class Writer:
             return value
         return self.op(spv.OpSConvert if source.kind == "i" else spv.OpUConvert, to, value)
 
+    def convert_float(self, value: int, to: Type) -> int:
+        """A float at another width. Left to themselves, drivers drop a conversion there and back."""
+        result = self.op(spv.OpFConvert, to, value)
+        self.module.decorate(result, spv.DecorationNoContraction)
+        return result
+
     def chain(self, storage: int, pointee: Type, base: int, *indices: int) -> int:
         pointer = self.module.pointer(storage, self.module.type(pointee))
         return self.typed(spv.OpAccessChain, pointer, base, *indices)

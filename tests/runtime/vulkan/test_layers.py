@@ -1,0 +1,24 @@
+import os
+import subprocess
+import sys
+
+LAYER_SETTINGS = {
+    "VK_INSTANCE_LAYERS": "VK_LAYER_KHRONOS_validation",
+    "VK_KHRONOS_VALIDATION_VALIDATE_SYNC": "true",
+    "VK_KHRONOS_VALIDATION_REPORT_FLAGS": "error,warn",
+}
+
+
+def test_the_validation_layers_find_only_a_deliberate_mistake(request):
+    run = subprocess.run(
+        [sys.executable, "-u", "-m", "tests.runtime.vulkan.layers_workload"],
+        cwd=request.config.rootpath,
+        env=os.environ | LAYER_SETTINGS,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+    )
+    assert run.returncode == 0, run.stdout
+    clean, mistaken = run.stdout.split("then a mistake")
+    assert clean == "counted\n"
+    assert "WRITE_AFTER_WRITE" in mistaken  # So the synchronisation checks were on.
