@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import functools
 import inspect
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from types import BuiltinMethodType, FunctionType, MethodType, ModuleType
 from typing import Any
 
@@ -57,7 +57,7 @@ def call(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     if method := not isinstance(function, type) and special_method(function, "__call__"):
         return call(method, (function, *args), kwargs)
     is_runtime = holds_runtime((args, kwargs))
-    replacement = REPLACEMENTS.get(function) if type(function).__hash__ else None
+    replacement = REPLACEMENTS.get(function) if isinstance(function, Hashable) else None
     if replacement and (is_runtime or function in ALWAYS_REPLACED):
         return replacement(*args, **kwargs)
     if _has_source(function) and (is_runtime or _uses_language(function)):

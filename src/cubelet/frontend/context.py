@@ -60,7 +60,7 @@ class Context:
         self.contended: frozenset[int] = frozenset()
         """The alias groups in which every such update must be atomic."""
         self.constants: dict[Any, Memory] = {}
-        self.twins: dict[int, list[Any]] = {}
+        self.twins: dict[int, tuple[Any, ...]] = {}
         """By `id`: the mutable objects that, at run time, may be one and the same."""
         self.loop_hints: dict[Any, set[Any]] = {}
 

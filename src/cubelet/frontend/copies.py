@@ -96,7 +96,7 @@ def _must_go_backwards(target: TensorView, source: TensorView) -> Op:
     is_parallel = target.ndim == 1 and same(target.strides[0], source.strides[0])
     if not is_parallel or to.dtype.itemsize != from_.dtype.itemsize:
         raise CompileError(
-            "the two sides of this copy may overlap, and they differ in stride or have several axes",
+            "the two sides of this copy may overlap, and differ in stride or have several axes",
             hint="copy one row at a time, or through a `cb.local` or `cb.shared` array",
         )
     start = index_op(target.offset)

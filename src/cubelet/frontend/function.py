@@ -16,7 +16,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 class Func:
     """Inside a kernel it is inlined; outside, it is the plain Python function."""
 
-    __wrapped__: FunctionType
+    __wrapped__: Any
 
     def __init__(self, function: Any) -> None:
         if not isinstance(function, FunctionType):

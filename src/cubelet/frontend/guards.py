@@ -263,7 +263,7 @@ class Captures:
         self.function(function)
         reads = set(_global_reads(function.__code__))
         attributes = frozenset(name for kind, name in reads if kind == "attribute")
-        found = [function.__defaults__, function.__kwdefaults__]
+        found: list[Any] = [function.__defaults__, function.__kwdefaults__]
         found += [self.cell(cell) for cell in function.__closure__ or ()]
         found += [self.item(vars(function), name) for name in attributes & vars(function).keys()]
         for kind, name in reads:

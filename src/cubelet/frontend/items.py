@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from typing import Any
 
 import numpy as np
@@ -111,7 +110,10 @@ def get_item(container: Any, index: Any) -> Any:
         memory = constant_memory(table)
         return dense_view(memory, memory.dtype, table.shape)[index]
     choices = zip(_matches(index, len(items))[1:], items[1:], strict=True)
-    return functools.reduce(lambda other, pair: choose(*pair, other), choices, items[0])
+    chosen = items[0]
+    for matches, item in choices:
+        chosen = choose(matches, item, chosen)
+    return chosen
 
 
 def replace_item(items: list[Any], index: Any, value: Any) -> None:

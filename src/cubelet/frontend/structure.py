@@ -180,6 +180,6 @@ def rebuild(flats: list[Flat], leaves: list[Any]) -> Any:
 
     value, twins = build(tree), current().twins
     for new, *sources in zip(copies, *(flat.mutables for flat in flats), strict=True):
-        family = {id(twin): twin for s in (new, *sources) for twin in twins.get(id(s), [s])}
-        twins.update(dict.fromkeys(family, list(family.values())))
+        family = {id(twin): twin for s in (new, *sources) for twin in twins.get(id(s), (s,))}
+        twins.update(dict.fromkeys(family, tuple(family.values())))
     return value

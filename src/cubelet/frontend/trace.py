@@ -87,7 +87,7 @@ def _cast(value: Any, dtype: DType) -> Any:
 def _trace_once(context: Context, function: FunctionType, assemble: Assemble) -> Traced:
     kernel = context.kernel
     arguments = kernel.signature.arguments
-    stand_ins = [
+    stand_ins: list[Any] = [
         _tensor(context, position, argument)
         if isinstance(argument, TensorArgument)
         else _scalar(context, position, argument)
@@ -117,7 +117,7 @@ def _trace_once(context: Context, function: FunctionType, assemble: Assemble) ->
         raise CompileError(
             f"compiling `{kernel.name}` changed a value that it captured",
             kernel.location,
-            hint="a kernel and its helpers run once, at compile time: keep them free of side effects",
+            hint="a kernel's Python runs once, at compile time: keep it free of side effects",
         )
     return Traced(kernel, guards, written)
 

@@ -60,6 +60,12 @@ for _dtype in STORAGE_TYPES:
     if _dtype is not BF16:
         replaces(_dtype.dtype.type)(_dtype)
 
+
+@replaces(float)
+def _float(x: Any) -> Any:
+    return x if isinstance(x, Weak) and x.is_float else Value(float_operands(scalar(x))[0])
+
+
 replaces(operator.pow, np.power)(numeric.power)
 replaces(math.pow, np.float_power)(maths.pow)
 replaces(np.rint, np.round)(numeric.round)
@@ -93,11 +99,6 @@ def _log(x: Any, base: Any = None) -> Any:
 @replaces(builtins.pow)
 def _pow(base: Any, exponent: Any) -> Any:
     return base**exponent
-
-
-@replaces(float)
-def _float(x: Any) -> Any:
-    return x if isinstance(x, Weak) and x.is_float else Value(float_operands(scalar(x))[0])
 
 
 def _to_int(rounding: Callable[[Any], Any]) -> Callable[[Any], Any]:
@@ -163,7 +164,7 @@ def _sum_in_a_loop(items: Any, total: Any) -> Any:
 def _range(*bounds: Any) -> Counted:
     if not 1 <= len(bounds) <= 3:
         raise TypeError(f"range takes one to three arguments, not {len(bounds)}")
-    indices = [
+    indices: list[Any] = [
         x if isinstance(x, int) else Value(index_op(x, "a range's bound"), INDEX) for x in bounds
     ]
     return Counted(0, *indices) if len(indices) == 1 else Counted(*indices)
