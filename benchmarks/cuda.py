@@ -24,7 +24,7 @@ def saxpy(a, x, y):
 @cb.kernel
 def gelu(x, y):
     i = cb.ABSOLUTE_POS
-    y[i] = 0.5 * x[i] * (1 + cb.erf(x[i] * math.sqrt(0.5)))
+    y[i] = 0.5 * x[i] * (1 + cb.erf(x[i] / math.sqrt(2)))
 
 
 @cb.kernel
@@ -41,10 +41,11 @@ def mandelbrot(counts, scale, steps):
 @cb.kernel
 def nbody(bodies, forces):
     i = cb.ABSOLUTE_POS
-    me = bodies.vectorized(4)[i, 0]
+    points = bodies.vectorized(4)
+    me = points[i]
     fx, fy, fz = 0.0, 0.0, 0.0
-    for j in range(len(bodies)):
-        other = bodies.vectorized(4)[j, 0]
+    for j in range(len(points)):
+        other = points[j]
         dx, dy, dz = other[0] - me[0], other[1] - me[1], other[2] - me[2]
         inverse = cb.rsqrt(dx * dx + dy * dy + dz * dz + SOFTENING)
         pull = other[3] * inverse * inverse * inverse
@@ -169,7 +170,7 @@ def against_cuda_c(device, cupy):
         lambda: (counts != peer_counts).mean() < 0.01,  # Fusing moves points on the boundary.
     )
 
-    bodies = random.random((BODIES, 4), np.float32)
+    bodies = random.random(4 * BODIES, np.float32)
     forces, peer_forces = (cupy.zeros((BODIES, 3), np.float32) for _ in range(2))
     yield compare(
         "nbody",

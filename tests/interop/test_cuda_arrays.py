@@ -69,7 +69,7 @@ def test_an_unseen_fault_is_reported_at_exit(cuda, tmp_path):
         mark.over(5)(torch.zeros(4, device="cuda"))
     """
     stderr = run_script(tmp_path, body).stderr
-    assert "IndexFault" in stderr and "x[cb.ABSOLUTE_POS] = 1" in stderr
+    assert "out of bounds" in stderr and "x[cb.ABSOLUTE_POS] = 1" in stderr
 
 
 def test_a_forked_child_gets_an_exception(cuda, tmp_path):

@@ -55,6 +55,8 @@ def validate(traced, compiled):
     traits = set(_traits(traced))
     if traits <= _seen and os.environ.get("CUBELET_TEST_PTXAS") != "all":
         return
+    if any(code.name.startswith("matrix_") for code, *_ in traits):
+        return  # Its matrices are in a layout that only Vulkan's driver knows.
     target = target_of(next(_capabilities))
     plane_dim = min(traced.target.limits.plane_dim, ptx_target.WARP)
     limits = dataclasses.replace(target.limits, plane_dim=plane_dim)

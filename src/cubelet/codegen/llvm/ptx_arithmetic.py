@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 from cubelet.codegen.llvm.generator import Generator
@@ -9,6 +10,7 @@ from cubelet.codegen.llvm.ptx_target import capability_of
 from cubelet.codegen.llvm.writer import Value, constant, quoted
 from cubelet.ir import ops
 from cubelet.ir.core import Kernel, Op
+from cubelet.ir.fold import constant_of
 from cubelet.ir.types import BF16, F16, F32, DType
 
 _APPROXIMATIONS = {
@@ -19,7 +21,7 @@ _APPROXIMATIONS = {
     ops.NATIVE_RECIP: "rcp",
     ops.NATIVE_RSQRT: "rsqrt",
 }
-_FAST_MATH = {ops.DIV: "div.full.f32 $0, $1, $2;", ops.SQRT: "sqrt.approx.f32 $0, $1;"}
+_FAST_F64 = (80, 90)
 _CONSTRAINTS = {"i1": "b", "i16": "h", "i32": "r", "i64": "l", "float": "f", "double": "d"}
 
 
@@ -61,12 +63,23 @@ class PtxArithmetic(Generator):
     op_native_log2 = op_native_sin = op_native_cos = op_native_exp2
     op_native_recip = op_native_rsqrt = op_native_exp2
 
-    def op_div(self, op: Op, *operands: Value) -> Value:
+    def op_sqrt(self, op: Op, x: Value) -> Value:
         if self.kernel.signature.fast_math and op.type is F32:
-            return self.inline(_FAST_MATH[op.code], ["float"], *operands)[0]
-        return self.from_table(op, *operands)
+            return self.inline("sqrt.approx.f32 $0, $1;", ["float"], x)[0]
+        return self.from_table(op, x)
 
-    op_sqrt = op_div
+    def op_div(self, op: Op, x: Value, y: Value) -> Value:
+        divisor = constant_of(op.args[1])
+        if op.type is not F32:
+            return self.from_table(op, x, y)
+        if self.kernel.signature.fast_math:
+            return self.inline("div.full.f32 $0, $1, $2;", ["float"], x, y)[0]
+        if self.capability in _FAST_F64 and divisor and math.isfinite(divisor) and divisor % 2:
+            # Correctly rounded, with no branch: a quotient of f32s is at least 2^-49 from a tie,
+            # unless it is subnormal and the divisor is an even integer.
+            product = self.binary("fmul", self.cast("fpext", x, "double"), 1 / divisor)
+            return self.cast("fptrunc", product, "float")
+        return self.from_table(op, x, y)
 
     def divisor(self, op: Op, y: Value) -> Value:
         """A GPU does not trap, and LLVM makes nothing of a zero that it cannot see."""

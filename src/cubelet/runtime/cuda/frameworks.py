@@ -7,6 +7,7 @@ soon as that stream allows. None of them is imported here: an array proves that 
 from __future__ import annotations
 
 import sys
+from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
@@ -32,8 +33,8 @@ class Framework:
         """The stream on which the caller has been using its arrays."""
         return DEFAULT_STREAM
 
-    def protect(self, array: Any) -> bool:
-        """Keeps the memory from reuse until the work on `stream` is done, if the library can."""
+    def protect(self, arrays: Sequence[Any], ordinal: int) -> bool:
+        """Keeps their memory from reuse until the work on `stream` is done, if the library can."""
         return False
 
 
@@ -50,8 +51,10 @@ class Torch(Framework):
     def stream(self, ordinal: int) -> int:
         return int(sys.modules["torch"].cuda.current_stream(ordinal).cuda_stream)
 
-    def protect(self, array: Any) -> bool:
-        array.record_stream(sys.modules["torch"].cuda.current_stream(array.device))
+    def protect(self, arrays: Sequence[Any], ordinal: int) -> bool:
+        stream = sys.modules["torch"].cuda.current_stream(ordinal)
+        for array in arrays:
+            array.record_stream(stream)
         return True
 
 

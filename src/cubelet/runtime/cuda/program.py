@@ -13,7 +13,7 @@ from cubelet.errors import DeviceError, LaunchError
 from cubelet.runtime import cache
 from cubelet.runtime.cuda import driver, entry
 from cubelet.runtime.cuda.driver import DEFAULT_STREAM, Driver
-from cubelet.runtime.cuda.frameworks import framework_of
+from cubelet.runtime.cuda.frameworks import Framework, framework_of
 from cubelet.runtime.device import Buffer, Grid, NativeEntry, Program
 
 if TYPE_CHECKING:
@@ -83,8 +83,10 @@ class CudaProgram(Program):
         """Launches on the current stream of the first array's library, in order with the stream
         of every other argument."""
         context = self._context
-        frameworks = [framework_of(array.__class__) for array in arrays]
-        streams = [framework.stream(context.ordinal) for framework in dict.fromkeys(frameworks)]
+        owners: dict[Framework, list[Any]] = {}
+        for array in arrays:
+            owners.setdefault(framework_of(array.__class__), []).append(array)
+        streams = [framework.stream(context.ordinal) for framework in owners]
         if self._device.timings or any(buffers):
             streams.append(DEFAULT_STREAM)
         stream, *others = dict.fromkeys(streams)
@@ -103,6 +105,6 @@ class CudaProgram(Program):
             self.launch_on(stream, block, grid)
             for other in others:
                 context.order(stream, other)
-            exposed = [a for a, of in zip(arrays, frameworks, strict=True) if not of.protect(a)]
-            if exposed:
-                context.keep(exposed, stream)
+            for framework, owned in owners.items():
+                if not framework.protect(owned, context.ordinal):
+                    context.keep(owned, stream)
