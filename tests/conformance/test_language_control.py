@@ -146,7 +146,7 @@ def dividing_by_a_counter_that_starts_at_zero(a, b):
     for j in range(a):
         if j > 0:
             total += 60 // count
-        count += 1
+        count += 1  # noqa: SIM113
     return total
 
 

@@ -13,7 +13,7 @@ from cubelet.frontend.context import IndexTooNarrow, current
 from cubelet.frontend.values import Builtin, Value, Weak
 from cubelet.ir import ops
 from cubelet.ir.core import Op
-from cubelet.ir.types import BF16, BOOL, F16, F32, F64, I32, I64, INDEX, U32, DType
+from cubelet.ir.types import BF16, BOOL, F16, F32, F64, I32, I64, INDEX, U64, DType
 
 SCALARS = (Value, Weak, Builtin, int, float, np.number, np.bool_)
 
@@ -215,15 +215,11 @@ def _to_float(value: Any, dtype: DType) -> Op:
         value = Value(builder.const(value, F64))
     if not (isinstance(value, Value) and value.dtype is F64):
         return coerce(value, F32)
-    # Rounding to odd keeps what the second rounding needs to know.
-    nearest = builder.convert(value.op, F32)
-    back = builder.convert(nearest, F64)
-    overshot = builder.emit(ops.LT, builder.emit(ops.ABS, value.op), builder.emit(ops.ABS, back))
-    inexact = builder.emit(ops.NE, back, value.op)
-    bits = builder.emit(ops.BITCAST, nearest, attr=U32)
-    bits = builder.emit(ops.SUB, bits, builder.convert(overshot, U32))
-    bits = builder.emit(ops.OR, bits, builder.convert(inexact, U32))
-    return builder.emit(ops.BITCAST, bits, attr=F32)
+    # Rounding to odd keeps what the second rounding needs, in few enough bits to fit an f32.
+    bits, dropped = builder.emit(ops.BITCAST, value.op, attr=U64), (1 << 40) - 1
+    carry = builder.with_const(ops.ADD, builder.with_const(ops.AND, bits, dropped), dropped)
+    odd = builder.with_const(ops.AND, builder.emit(ops.OR, bits, carry), ~dropped)
+    return builder.convert(builder.emit(ops.BITCAST, odd, attr=F64), F32)
 
 
 def _to_index(op: Op) -> Op:
