@@ -125,8 +125,9 @@ def spell(op: Op, operands: list[str]) -> str:
     if code in (ops.EQ, ops.NE) and op.args[0] is op.args[1] and dtype.is_float:
         is_nan = _SPELLINGS[ops.IS_NAN, dtype].format(*operands)
         return is_nan if code is ops.NE else f"!({is_nan})"
-    if code is ops.CONVERT and dtype is I32 and op.attr is U64:
-        return f"u64(i64({operands[0]}))"  # naga's `u64` would not extend the sign.
+    if code is ops.CONVERT and (dtype, op.attr) in ((I32, U64), (U32, I64)):
+        # naga extends by the sign of the result, where C does by that of the operand.
+        return f"{op.attr}({dtype.kind}64({operands[0]}))"
     return _SPELLINGS[code, dtype].format(*operands, attr=op.attr)
 
 
