@@ -72,7 +72,7 @@ def run() -> Iterator[Result]:
                 _traced(function, language, round(size / per_step)) for size in (SHORT, LONG)
             ]
             short, long = best_times(
-                *(partial(compiler.compile_kernel, k, _holds) for k in kernels)
+                *(partial(compiler.compile_kernel, k, _holds) for k in kernels), rounds=3
             )
             sizes = " against ".join(f"{_size(kernel)} ops" for kernel in reversed(kernels))
             name, note = f"{function.__name__}, {language}", f"{long / short:.1f}x for {sizes}"

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
+import gc
 import importlib
 import os
 from collections.abc import Callable, Iterator
@@ -81,6 +83,19 @@ class Compiled:
         )
 
 
+@contextlib.contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Passes make many objects that soon die, and each full collection walks the whole heap."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@_collector_paused()
 def compile_kernel(kernel: Kernel, holds: Holds | None = None, optimise: bool = True) -> Compiled:
     """Lowers a traced kernel. `holds(v)` says whether `v >= 0` in the launch at hand; with it, the
     result is right only for launches that meet its kernel's `assumptions`."""

@@ -69,6 +69,12 @@ def after_and(s):
     s.when(both, lambda: s.write(Y, i, 1))
 
 
+def index_tested_in_an_earlier_branch(s):
+    i = s.position()
+    (fits,) = s.if_(s.lt(0, i), lambda: [s.in_range(s.read(X, i), s.length(Y))], lambda: [s.false])
+    s.when(fits, lambda: s.write(Y, s.read(X, i), 1))
+
+
 def wrapped_around(s):
     s.read(X, s.mod(checked(s, "sub", s.position(), 1), s.length(X)))
 
@@ -131,12 +137,6 @@ def pairs(s):
     s.each(0, s.floordiv(s.length(X), 2), 1, body)
 
 
-def rows_of_a_flat_array(s):
-    width = s.floordiv(s.length(X), s.count())
-    start = checked(s, "mul", s.position(), width)
-    s.each(0, width, 1, lambda j: s.read(X, checked(s, "add", start, j)))
-
-
 def halo(s):
     tile = Memory("shared", I32, "tile", 100)
 
@@ -148,6 +148,7 @@ def halo(s):
 
 
 PATTERNS = [
+    (index_tested_in_an_earlier_branch, OVER),
     *((f, OVER) for f in (copy_over, stencil, clamped, selected, short_circuit, wrapped_around)),
     *((f, OVER) for f in (descending_for, compaction, bisection, histogram, pairs)),
     *((f, CUBES) for f in (guarded_tile, after_and, strided_for, strided_while)),
@@ -158,7 +159,7 @@ PATTERNS = [
 @pytest.mark.parametrize("index_type", [I32, I64])
 @pytest.mark.parametrize(("pattern", "shape"), PATTERNS, ids=[f.__name__ for f, _ in PATTERNS])
 def test_common_patterns_lose_every_check_and_serve_every_size(pattern, shape, index_type):
-    if index_type is I64 and pattern in (compaction, histogram):
+    if index_type is I64 and pattern in (compaction, histogram, index_tested_in_an_earlier_branch):
         index_type = I32  # These use indices as elements.
     s = Sketch(index_type=index_type, **shape)
     pattern(s)
@@ -192,6 +193,16 @@ def test_an_empty_loop_meets_the_assumptions_of_its_body():
     after = remove_checks(s.kernel(), launch(9, 1, a=4).holds)
     assert launch(0, 1, a=0).meets(after)
     assert not launch(3, 1, a=1).meets(after)
+
+
+def test_an_unrolled_stride_makes_few_assumptions():
+    s = Sketch(**OVER)
+    for k in range(100):
+        s.read(X, checked(s, "add", s.position(), checked(s, "mul", s.scalar(), k)))
+    after = remove_checks(s.kernel(), launch(300, 2, a=3).holds)
+    assert count_ops(after, ops.CHECK) == 0
+    assert len(after.assumptions) <= 4
+    assert [a for a in range(-2, 6) if launch(300, 2, a=a).meets(after)] == [0, 1, 2, 3]
 
 
 def test_whole_tiles_assume_only_that_the_last_one_fits():

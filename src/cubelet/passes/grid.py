@@ -146,10 +146,12 @@ class _VirtualCubes(Rewriter):
         cubes: HostValue
         if kernel.signature.counts_argument is None:
             counts = [b.param(count, index) for count in _host_counts(kernel)]
-            cubes = Formula("min", _product(_host_counts(kernel)), limits.max_cube_count[0])
+            most = min(index.max // 2, limits.max_cube_count[0] * limits.max_cube_count[1])
+            cubes = Formula("min", _product(_host_counts(kernel)), most)
         else:
             counts = self._load_counts()
-            cubes = limits.multiprocessors * _CUBES_PER_CORE or _CUBES_WITHOUT_CORE_COUNT
+            cubes = most = limits.multiprocessors * _CUBES_PER_CORE or _CUBES_WITHOUT_CORE_COUNT
+        grid, first = _spill(b, kernel, cubes, most)
         leaves = kernel.leaves()
         uses_shared = any(memory.space == "shared" for memory in kernel.memories())
 
@@ -170,8 +172,8 @@ class _VirtualCubes(Rewriter):
                 b.emit(ops.SYNC_CUBE)
 
         total = reduce(partial(b.emit, ops.MUL), counts)
-        b.for_(b.leaf(ops.CUBE_POS, index, 0), total, b.param(cubes, index), (), body)
-        return self.finish(grid=(cubes, 1, 1))
+        b.for_(first, total, b.param(_product(grid), index), (), body)
+        return self.finish(grid=grid)
 
     def _load_counts(self) -> list[Op]:
         """The counts; zeros, after a fault, if the number of units does not fit the index type."""

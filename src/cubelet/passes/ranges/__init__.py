@@ -49,7 +49,8 @@ class _RemoveChecks(Rewriter):
         return self.finish(assumptions=(*self.kernel.assumptions, *made))
 
     def _accept(self, needs: Needs | None) -> bool:
-        self._ranges.assumptions.made.update(needs or ())
+        if needs:
+            self._ranges.assumptions.make(needs)
         return needs is not None
 
     def rewrite(self, op: Op, args: list[Op]) -> Op | Results | None:

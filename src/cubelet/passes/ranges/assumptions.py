@@ -12,7 +12,7 @@ from cubelet.passes.ranges.polynomial import Frozen, Polynomial
 HUGE = 1 << 29
 # Keeps what the launcher evaluates within 64 bits.
 _LARGEST_CONSTANT = 1 << 62
-_MAX_CLAUSES, _MAX_ALTERNATIVES = 4, 5
+_MAX_CLAUSES, _MAX_ALTERNATIVES, _COMPARED = 4, 5, 32
 
 
 def is_roomy(polynomial: Frozen) -> bool:
@@ -29,7 +29,20 @@ class Assumptions:
     def __init__(self, atoms: Atoms, holds: Callable[[HostValue], bool] | None) -> None:
         self._atoms, self._holds = atoms, holds
         self._answers: dict[Frozen, bool] = {}
-        self.made: set[Clause] = set()
+        self._made: set[Clause] = set()
+        self._signs: list[Frozen] = []
+        """That a signed launch value is not negative, which later proofs take for granted."""
+
+    def make(self, needs: Needs) -> None:
+        for clause in sorted(map(sorted, needs - self._made)):
+            condition = Polynomial(clause[0])
+            terms = [(monomial, c) for monomial, c in condition.items() if monomial]
+            if len(clause) == len(terms) == len(terms[0][0]) == terms[0][1] == 1:
+                value = condition - condition.constant
+                if condition.constant <= 0 and self._atoms.interval(value)[0] < 0:
+                    self._signs.append(value.frozen())
+                    self._atoms.take_as_natural(value)
+        self._made |= needs
 
     def usable(self, condition: Polynomial) -> Frozen | None:
         """`condition >= 0` in lowest terms, unless no reasonable launch meets it."""
@@ -83,10 +96,12 @@ class Assumptions:
         def follows(weak: list[Frozen], strong: list[Frozen]) -> bool:
             return all(any(self._implies(a, b) for b in weak) for a in strong)
 
-        for clause in sorted(map(sorted, self.made)):
-            if not any(follows(clause, other) for other in kept):
-                kept = [other for other in kept if not follows(other, clause)]
+        for clause in sorted(map(sorted, self._made)):
+            recent = kept[-_COMPARED:]
+            if not any(follows(clause, other) for other in recent):
+                kept[-_COMPARED:] = [other for other in recent if not follows(other, clause)]
                 kept.append(clause)
+        kept += [[sign] for sign in self._signs if [sign] not in kept]
         either = partial(Formula, "max")
         return tuple(reduce(either, map(self._atoms.on_host, clause)) for clause in kept)
 

@@ -76,6 +76,10 @@ class Atoms:
             self._numbers[value] = Polynomial({monomial: 1})
         return self._numbers[value]
 
+    def take_as_natural(self, launch_value: Polynomial) -> None:
+        (monomial,) = launch_value
+        self._ranges[monomial] = 0, self._ranges[monomial][1]
+
     def limit_product(self, product: Polynomial, high: int) -> None:
         for monomial in filter(None, product):
             self._ranges[monomial] = self._range_of(monomial)[0], high

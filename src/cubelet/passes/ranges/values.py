@@ -12,7 +12,7 @@ from collections.abc import Callable
 from functools import partial
 
 from cubelet.ir import ops
-from cubelet.ir.core import Kernel, Op, OpCode
+from cubelet.ir.core import Effect, Kernel, Op, OpCode
 from cubelet.ir.fold import constant_of
 from cubelet.ir.host import Formula, HostValue, Slot
 from cubelet.ir.types import BOOL, I32, INDEX, DType
@@ -42,6 +42,7 @@ class Values(Prover):
         self._forms: dict[Op, Form] = {}
         self._truths: dict[Op, bool] = {}
         self._powers: dict[Frozen, Polynomial] = {}
+        self._twins = _find_twins(kernel)
         self._nesting = 0
         self._counts = self._make_counts()
         self._leaves: dict[tuple[OpCode, object], Polynomial] = {}
@@ -52,6 +53,7 @@ class Values(Prover):
     def form(self, value: Op) -> Form:
         if value.code is ops.CONST:
             return Form(Polynomial.of(value.attr))
+        value = self._twins.get(value, value)
         form = self._forms.get(value)
         if form is None:
             self._nesting += 1
@@ -94,11 +96,14 @@ class Values(Prover):
 
     def settle(self, condition: Op, truth: bool) -> None:
         """Notes the value of `condition`, until the scope ends."""
-        self.remember(self._truths, condition, truth)
+        self.remember(self._truths, self._twins.get(condition, condition), truth)
+
+    def _truth_of(self, condition: Op) -> bool | None:
+        return self._truths.get(self._twins.get(condition, condition), constant_of(condition))
 
     def assume(self, condition: Op, truth: bool, depth: int = 0) -> None:
         """Learns what follows from the value of `condition`, until the scope ends."""
-        if condition in self._truths or depth > _MAX_DEPTH:
+        if self._truth_of(condition) is not None or depth > _MAX_DEPTH:
             return
         self.settle(condition, truth)
         code, args = condition.code, condition.args
@@ -141,7 +146,7 @@ class Values(Prover):
     def decide(self, condition: Op, truth: bool, assuming: bool, depth: int = 0) -> Needs | None:
         """What it needs for `condition` to be `truth` here, if that can be proven."""
         code, args = condition.code, condition.args
-        known = self._truths.get(condition, constant_of(condition))
+        known = self._truth_of(condition)
         if known is not None or depth > 3:
             return NOTHING if known is truth else None
         if code is ops.NOT:
@@ -353,8 +358,9 @@ class Values(Prover):
         return Form(self.atoms.new(Side(0), high), needs)
 
     def _choice(self, condition: Op, x: Op, y: Op) -> Form:
-        if condition in self._truths:
-            return self.form(x if self._truths[condition] else y)
+        known = self._truth_of(condition)
+        if known is not None:
+            return self.form(x if known else y)
 
         def case(truth: bool) -> Form:
             self.assume(condition, truth)
@@ -365,6 +371,18 @@ class Values(Prover):
         cases = partial(case, True), partial(case, False)
         atom = self.atoms.new(Side(min(lows), cases=cases), Side(max(highs), cases=cases))
         return Form(atom, forms[0].needs | forms[1].needs)
+
+
+def _find_twins(kernel: Kernel) -> dict[Op, Op]:
+    """For each integer or condition, the first op that computes it, in whatever region."""
+    twins: dict[Op, Op] = {}
+    firsts: dict[object, Op] = {}
+    for op in kernel.body.walk():
+        is_function = op.code.effect is Effect.PURE or (op.code is ops.LOAD and op.attr.frozen)
+        if is_function and op.type.element.kind in "biu":
+            key = (op.code, op.attr, *(twins.get(arg, arg) for arg in op.args))
+            twins[op] = firsts.setdefault(key, op)
+    return twins
 
 
 def choice_of(value: Op) -> tuple[Op, ...] | None:
