@@ -1,4 +1,4 @@
-"""The runtime around a launch: the disk cache, allocation, and memory over a long run."""
+"""The runtime around a launch: the disk cache, allocation, graphs, and memory over a long run."""
 
 from __future__ import annotations
 
@@ -105,11 +105,48 @@ def long_run(device: cb.Device) -> Iterator[Result]:
     yield Result(f"a million launches, {device.name}", second, "their first half", first, note=note)
 
 
+@cb.kernel
+def increment(x: cb.Tensor):
+    x[cb.ABSOLUTE_POS] += 1
+
+
+def replay(device: cb.Device) -> Iterator[Result]:
+    """200 small dependent kernels, until the last has ended."""
+    x = cb.zeros(256, cb.f32, device)
+
+    def launches() -> None:
+        for _ in range(200):
+            increment.over(256)(x)
+
+    graph = cb.graph(launches)
+    graph()
+    assert (x.numpy() == 200).all()
+    name = f"graph of 200 kernels, {device.name}"
+    ours, direct = best_times(
+        lambda: (graph(), device.sync()), lambda: (launches(), device.sync()), calls=20
+    )
+    yield Result(name, ours, "the launches", direct)
+    if device.name.startswith("cuda"):
+        import torch
+
+        y, torch_graph = torch.zeros(256, device="cuda"), torch.cuda.CUDAGraph()
+        with torch.cuda.graph(torch_graph):
+            for _ in range(200):
+                y += 1
+        ours, peer = best_times(
+            lambda: (graph(), device.sync()),
+            lambda: (torch_graph.replay(), torch.cuda.synchronize()),
+            calls=20,
+        )
+        yield Result(name, ours, "torch CUDA graph", peer, 1.0)
+
+
 def run() -> Iterator[Result]:
     # A software GPU takes minutes over a million launches.
     devices = [one for one in cb.devices() if not one.is_software and "check" not in one.name]
     for device in devices:
         yield from long_run(device)
+        yield from replay(device)
     if importlib.util.find_spec("torch"):
         for device in devices:
             yield from allocation(device)

@@ -63,7 +63,7 @@ class Call:
         if self.units > MOST_UNITS:
             raise LaunchError(f"a launch of {self.units} units is too large")
         self.tensors = {k: one for k, one in enumerate(bound.arguments) if isinstance(one, Tensor)}
-        self.placed = {position: _place(tensor) for position, tensor in self.tensors.items()}
+        self.placed = {position: place_of(tensor) for position, tensor in self.tensors.items()}
 
     @staticmethod
     def _shape_of(extent: Any) -> tuple[int, ...]:
@@ -185,7 +185,7 @@ class Call:
             if needs_copy:
                 copy = self.tensors[position].copy()
                 self.bound.arguments[position] = self.tensors[position] = copy
-                self.placed[position] = _place(copy)
+                self.placed[position] = place_of(copy)
                 self.has_copies = replaced = True
         return replaced
 
@@ -210,7 +210,7 @@ def has_addresses(device: Device) -> bool:
     return device.target.language != "wgsl"
 
 
-def _place(tensor: Tensor) -> facts.Placed:
+def place_of(tensor: Tensor) -> facts.Placed:
     device, dtype, shape, strides, *_ = tensor.form
     binding = None if has_addresses(device) else id(tensor.buffer)
     return facts.place(_geometry_of(shape, strides, dtype.itemsize), tensor.address, binding)

@@ -30,7 +30,7 @@ Launcher = Callable[[Any, tuple[Any, ...], dict[str, Any]], bool]
 was one that it could launch."""
 
 HOT_AFTER = 16
-"""Launches of a variant on the general path, which together cost about what a launcher does."""
+"""A variant gets its launcher after this many launches, so one that runs once never pays for it."""
 KEPT_LAUNCHERS = 32
 
 

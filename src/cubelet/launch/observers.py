@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import NamedTuple
 
 import numpy as np
 
+from cubelet.runtime import hooks
 from cubelet.runtime.device import Device, Dispatch
 from cubelet.runtime.locks import ForkSafeLock
 from cubelet.runtime.tensor import Tensor
@@ -43,18 +44,28 @@ _lock = ForkSafeLock()
 
 
 @contextmanager
-def observing(observer: Observer) -> Iterator[None]:
-    """Hands this thread's launches to `observer`. Each runs only if that calls its `run`."""
-    outer = of_thread.stack
-    of_thread.stack = (*outer, observer)
+def _installed(stack: tuple[Observer, ...], withholds: bool) -> Iterator[None]:
+    outer = of_thread.stack, hooks.launches.are_withheld
+    of_thread.stack, hooks.launches.are_withheld = stack, withholds
     with _lock:
-        count[0] += 1
+        count[0] += bool(stack)
     try:
         yield
     finally:
-        of_thread.stack = outer
+        of_thread.stack, hooks.launches.are_withheld = outer
         with _lock:
-            count[0] -= 1
+            count[0] -= bool(stack)
+
+
+def observing(observer: Observer, withholds: bool = False) -> AbstractContextManager[None]:
+    """Hands this thread's launches to `observer`. Each runs only if that calls its `run`; where
+    it `withholds` them, reading a tensor back is an error."""
+    return _installed((*of_thread.stack, observer), withholds or hooks.launches.are_withheld)
+
+
+def unobserved() -> AbstractContextManager[None]:
+    """For launches that are no part of what the user's code is doing."""
+    return _installed((), withholds=False)
 
 
 def notify(launch: Observed, stack: tuple[Observer, ...]) -> None:

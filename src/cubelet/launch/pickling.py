@@ -9,6 +9,7 @@ from __future__ import annotations
 import functools
 import io
 import linecache
+import marshal
 import pickle
 import sys
 from types import CodeType
@@ -18,18 +19,37 @@ import cloudpickle
 
 from cubelet.launch.kernel import Kernel
 
+_STABLE_MARSHAL = 2  # Later versions write equal code in different ways.
+
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    """Notes the file of each function that it sends by value."""
+    """Sends code with the text of its file, where cloudpickle drops even the name."""
 
-    def __init__(self, file: io.BytesIO) -> None:
+    def __init__(self, file: io.BytesIO, kernel: Kernel) -> None:
         super().__init__(file)
-        self.files: set[str] = set()
+        self._texts = {kernel.function.__code__.co_filename: "".join(kernel.source_lines)}
 
     def reducer_override(self, obj: Any) -> Any:
-        if isinstance(obj, CodeType):
-            self.files.add(obj.co_filename)
-        return super().reducer_override(obj)
+        if not isinstance(obj, CodeType):
+            return super().reducer_override(obj)
+        if obj.co_filename not in self._texts:
+            self._texts[obj.co_filename] = "".join(linecache.getlines(obj.co_filename))
+        return _load_code, (marshal.dumps(obj, _STABLE_MARSHAL), self._texts[obj.co_filename])
+
+
+def _load_code(data: bytes, text: str) -> CodeType:
+    code: CodeType = marshal.loads(data)
+    if "".join(linecache.getlines(code.co_filename)) == text:
+        return code
+    # This process has no such file, or another version of it.
+    name = f"{code.co_filename} (sent as {hash(text) % (1 << 48):x})"
+    linecache.cache[name] = (len(text), None, io.StringIO(text).readlines(), name)
+    return _renamed(code, name)
+
+
+def _renamed(code: CodeType, name: str) -> CodeType:
+    inner = (_renamed(one, name) if isinstance(one, CodeType) else one for one in code.co_consts)
+    return code.replace(co_filename=name, co_consts=tuple(inner))
 
 
 def reduce_kernel(kernel: Kernel) -> str | tuple[Any, ...]:
@@ -37,21 +57,11 @@ def reduce_kernel(kernel: Kernel) -> str | tuple[Any, ...]:
     if module != "__main__" and getattr(sys.modules.get(module), kernel.__qualname__, 0) is kernel:
         return kernel.__qualname__
     payload = io.BytesIO()
-    pickler = _Pickler(payload)
-    pickler.dump((kernel.function, kernel.options, kernel.scope))
-    own_file = kernel.function.__code__.co_filename
-    sources = tuple(
-        (file, tuple(kernel.source_lines if file == own_file else linecache.getlines(file)))
-        for file in sorted(pickler.files)
-    )
-    return _rebuild, (payload.getvalue(), sources)
+    _Pickler(payload, kernel).dump((kernel.function, kernel.options, kernel.scope))
+    return _rebuild, (payload.getvalue(),)
 
 
 # A worker gets the same kernel with every task, and should compile it once.
 @functools.lru_cache(maxsize=64)
-def _rebuild(payload: bytes, sources: tuple[tuple[str, tuple[str, ...]], ...]) -> Kernel:
-    for file, lines in sources:
-        if lines and tuple(linecache.getlines(file)) != lines:
-            # With no modification time, linecache never looks for the file.
-            linecache.cache[file] = (sum(map(len, lines)), None, list(lines), file)
+def _rebuild(payload: bytes) -> Kernel:
     return Kernel(*pickle.loads(payload))

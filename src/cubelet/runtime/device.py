@@ -20,6 +20,8 @@ if TYPE_CHECKING:
     from cubelet.compiler import Compiled
 
 Grid = tuple[int, int, int]
+SPARE_BLOCK_BYTES = 64
+"""A native entry may write this far past the end of the block."""
 
 
 @dataclass(eq=False, slots=True, weakref_slot=True)
@@ -51,7 +53,8 @@ class NativeEntry(NamedTuple):
         int32 launch(void *context, void *block, int64 grid[3], uint64 stream)
 
     It is called with the GIL held, and may write to the block. It returns zero when the launch is
-    made, and otherwise a code for `Program.resume`. `stream` is used by CUDA alone.
+    made, and otherwise sets a Python exception or gives a code for `Program.resume`.
+    `stream` is used by CUDA alone.
     """
 
     function: int
@@ -202,6 +205,10 @@ class Device(ABC):
 
     def record(self, dispatches: Sequence[Dispatch]) -> Callable[[], None]:
         """A function that queues all these launches again, as cheaply as the driver can."""
+        if self.is_host and all(dispatch.program.native for dispatch in dispatches):
+            from cubelet.runtime.replay import NativeReplay
+
+            return NativeReplay(dispatches)
 
         def replay() -> None:
             for program, block, grid, buffers in dispatches:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -13,3 +14,11 @@ copy: Callable[[Tensor, Tensor], None]
 
 assign: Callable[[Tensor, Any], None]
 """`assign(view, value)` carries out `tensor[key] = value`."""
+
+
+class _Launches(threading.local):
+    are_withheld = False
+    """This thread is capturing a graph, so tensors do not yet hold what its launches write."""
+
+
+launches = _Launches()

@@ -218,7 +218,7 @@ class Tensor(_Base[_Element]):
         target = registry.device(device)
         if target is self.device:
             return self
-        return from_host(self.__array__(), target)
+        return from_host(self.numpy(), target)
 
     def __bool__(self) -> bool:
         return bool(self.item())
@@ -258,7 +258,7 @@ class Tensor(_Base[_Element]):
 
     def __repr__(self) -> str:
         facts = f"shape={self.shape}, dtype={self.dtype}, device={self.device.name!r}"
-        if self.size > _SHOWN_ELEMENTS or self.device.is_forked:
+        if self.size > _SHOWN_ELEMENTS or self.device.is_forked or hooks.launches.are_withheld:
             return f"Tensor({facts})"
         # Debuggers call this, so it leaves a pending fault for the user's own code.
         values = transfer.download(self, report=False)

@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from cubelet.errors import LaunchError
+from cubelet.runtime import hooks
 from cubelet.runtime.device import Buffer
 from cubelet.runtime.strides import reach
 
@@ -69,6 +71,10 @@ def download(tensor: Tensor, report: bool = True) -> NDArray[Any]:
     """A C-ordered copy. With `report`, earlier launches' lines are written and faults raised."""
     device, dtype = tensor.device, tensor.dtype
     device.require_usable()
+    if hooks.launches.are_withheld:
+        raise LaunchError(
+            "a tensor cannot be read back while a graph is captured, as its launches have not run"
+        )
     if device.is_host:
         return host_view(tensor).copy()
     if not tensor.size:

@@ -21,9 +21,8 @@ from cubelet.launch.native.arguments import Arguments
 from cubelet.launch.native.emitter import Emitter, Unsupported
 from cubelet.launch.native.words import Bit, Word, i64, negated
 from cubelet.launch.variants import Variant
+from cubelet.runtime.device import SPARE_BLOCK_BYTES
 from cubelet.runtime.faults import thread_status
-
-_SPARE_BYTES = 64  # Drivers may write past the end of the block.
 
 
 def build_launcher(
@@ -73,7 +72,7 @@ class _Launcher:
             code.require(self.device.is_host or code.load(code.address_of(view), 0, "i32") == 0)
         words = self._value(Slot("status")) if self.variant.can_report else 0
         layout = self.variant.compiled.layout
-        block = code.stack(layout.size + _SPARE_BYTES)
+        block = code.stack(layout.size + SPARE_BLOCK_BYTES)
         for field in layout.fields:
             code.store(block, field.offset, self._field(field))
         self._launch(block, [self._value(count) for count in self.kernel.grid], words)
