@@ -6,11 +6,13 @@ Prints a Markdown table, and fails if an error is past the limit.
 import os
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from unittest.mock import patch
 
 import numpy as np
 
 import cubelet as cb
 from benchmarks.harness import Result
+from tests import environment
 from tests.conformance import maths_reference as ref
 from tests.conformance.support import run as run_on
 
@@ -31,8 +33,7 @@ def measure(name: str, dtype, devices: list) -> list[tuple[float, str]]:
     return worst
 
 
-def run() -> Iterator[Result]:
-    devices = [cb.device(name) for name in os.environ.get("CUBELET_TEST_DEVICES", "cpu").split(",")]
+def report(devices: list) -> None:
     groups = {dtype: [d for d in devices if d.supports(dtype)] for dtype in (cb.f32, cb.f64)}
     headings = [f"{device.name} {dtype}" for dtype, group in groups.items() for device in group]
     print(f"| Function | {' | '.join(headings)} |\n|---|{'---|' * len(headings)}")
@@ -48,4 +49,10 @@ def run() -> Iterator[Result]:
             print(f"| `{name}` | {' | '.join(f'{error:.2f}' for error, _ in cells)} |", flush=True)
             failures += [where for error, where in cells if error > ref.ULP_LIMIT]
     assert not failures, "\n".join(failures)
+
+
+def run() -> Iterator[Result]:
+    # The tests' environment must not leak into the benchmarks that run after this one.
+    with patch.dict(os.environ), environment.isolated():
+        report([cb.device(name) for name in environment.device_names()])
     return iter(())

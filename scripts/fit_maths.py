@@ -27,7 +27,6 @@ class Format(NamedTuple):
     bias: int
     short_turn_bits: int
     """Multiples of pi / 2 with this many bits have exact products with its short pieces."""
-    erf_split: float
     erf_end: float
     erfc_end: float
     erfc_centre: float
@@ -36,14 +35,14 @@ class Format(NamedTuple):
 
 FORMATS = (
     Format(
-        "f32", 32, 24, 127, 12, 0.75, 4.0, 10.25, 2.0,
+        "f32", 32, 24, 127, 12, 4.0, 10.25, 2.0,
         {"exp": 5, "exp2": 6, "log": 8, "pow_log": 3, "sin": 3, "cos": 3, "tan": 7, "asin": 5,
-         "atan": 8, "sinh": 3, "tanh": 5, "erf": 5, "erf_tail": 6, "erfc": 11},
+         "atan": 8, "sinh": 3, "tanh": 5, "erf": 6, "erf_tail": 7, "erf_tail_log": 6, "erfc": 11},
     ),
     Format(
-        "f64", 64, 53, 1023, 20, 1.0, 6.0, 27.5, 4.0,
+        "f64", 64, 53, 1023, 20, 6.0, 27.5, 4.0,
         {"exp": 10, "exp2": 11, "log": 20, "pow_log": 7, "sin": 6, "cos": 6, "tan": 15, "asin": 12,
-         "atan": 20, "sinh": 7, "tanh": 11, "erf": 12, "erf_tail": 18, "erfc": 24},
+         "atan": 20, "sinh": 7, "tanh": 11, "erf": 12, "erf_tail": 19, "erfc": 24},
     ),
 )  # fmt: skip
 TANH_SPLIT = 0.625
@@ -93,6 +92,11 @@ def problems(form: Format) -> dict[str, Problem]:
         return square, mp.erf(x) / x - 1, x / mp.erf(x)
 
     def erf_tail(x):
+        root = mp.root(mp.erfc(x), 8)
+        # The floor under the weight keeps the fit from straying where erf is all but one.
+        return x - 1, root, 8 * root**7 + mp.ldexp(8, -form.precision)
+
+    def erf_tail_log(x):
         return x, mp.log(mp.erfc(x), 2), mp.erfc(x) * mp.ln2
 
     def erfc(t):
@@ -113,8 +117,9 @@ def problems(form: Format) -> dict[str, Problem]:
         "atan": odd(mp.atan, 1),
         "sinh": odd(mp.sinh, 1),
         "tanh": odd(mp.tanh, TANH_SPLIT),
-        "erf": Problem("x + x P(x^2)", 0, mpf(form.erf_split) ** 2, erf),
-        "erf_tail": Problem("erf(x) = 1 - 2^P(x)", form.erf_split, form.erf_end, erf_tail),
+        "erf": Problem("x + x P(x^2)", 0, 1, erf),
+        "erf_tail": Problem("erf(x) = 1 - P(x - 1)^8", 1, form.erf_end, erf_tail),
+        "erf_tail_log": Problem("erf(x) = 1 - 2^P(x)", 1, form.erf_end, erf_tail_log),
         "erfc": Problem(
             "exp(-x^2) (1 + t P(2 t - 1)) / (1 + 2 x), t = x / (x + centre)", 0, erfc_stop, erfc
         ),
@@ -151,7 +156,7 @@ def remez(samples: list[tuple[mpf, mpf, mpf]], terms: int) -> list[mpf]:
         if max(size) < 1.02 * abs(level):
             return coefficients
         large = [index for index, value in enumerate(size) if value > 0.999 * abs(level)]
-        runs = groupby(large, lambda index: error[index] > 0)
+        runs = groupby(large, [value > 0 for value in error].__getitem__)
         reference = [max(run, key=size.__getitem__) for _, run in runs]
         while len(reference) > terms + 1:
             reference.pop(0 if size[reference[0]] < size[reference[-1]] else -1)
@@ -238,7 +243,7 @@ def module_text() -> str:
         "",
         f"TANH_SPLIT = {TANH_SPLIT}",
     ]
-    for field in ("short_turn_bits", "erf_split", "erf_end", "erfc_end", "erfc_centre"):
+    for field in ("short_turn_bits", "erf_end", "erfc_end", "erfc_centre"):
         lines.append(setting(field.upper(), lambda form, field=field: getattr(form, field)))
     lines.append(setting("QUARTER_PI_WORD", lambda form: f"0x{int(mp.pi / 4 * 2**form.bits):X}"))
     words = {form.name: two_over_pi(form) for form in FORMATS}
@@ -250,6 +255,7 @@ def module_text() -> str:
         fits = {
             form.name: fit(problems(form)[name], form.terms[name], form.precision)
             for form in FORMATS
+            if name in form.terms
         }
         worst = " and ".join(f"{float(error):.2g}" for _, error in fits.values())
         values = {key: literals(coefficients) for key, (coefficients, _) in fits.items()}

@@ -90,6 +90,48 @@ def test_known_values(device, dtype):
     ] == []
 
 
+CONSTANTS = (0.0, -0.5, 1e30, math.inf, math.nan)
+
+
+@cb.kernel
+def of_constants(out):
+    for k, name in enumerate(ref.NAMES):
+        for j, number in enumerate(CONSTANTS):
+            x = cb.f32(number)
+            function = ref.builtin(name)
+            out[k, j] = function(x, cb.f32(3)) if name in ref.BINARY else function(x)
+
+
+def test_constant_operands(device):
+    """Our folding, and the driver's, see the whole of each expansion."""
+    out = np.empty((len(ref.NAMES), len(CONSTANTS)), np.float32)
+    run(of_constants[1, 1], device, out)
+    x = np.array(CONSTANTS, np.float32)
+    for name, got in zip(ref.NAMES, out, strict=True):
+        assert ref.errors(name, x, np.full_like(x, 3), got, False).max() <= ref.ULP_LIMIT, name
+
+
+@cb.kernel
+def of_products(a, b, out):
+    i = cb.ABSOLUTE_POS
+    for k, name in enumerate(CANCELLING):
+        out[k, i] = ref.builtin(name)(a[k, i] * b[k, i])
+
+
+CANCELLING = {"log1p": -1, "acosh": 1, "log": 1, "sin": 355, "exp": 80}
+
+
+def test_a_product_is_not_fused_into_a_function(device):
+    rng = np.random.default_rng(0)
+    a = rng.uniform(1, 2, (len(CANCELLING), 1000)).astype(np.float32)
+    points = np.array(list(CANCELLING.values()))[:, None]
+    b = (points * (1 + rng.uniform(-1e-6, 1e-6, a.shape)) / a).astype(np.float32)
+    out = np.empty_like(a)
+    run(of_products.over(a.shape[1]), device, a, b, out)
+    for name, x, got in zip(CANCELLING, a * b, out, strict=True):
+        assert ref.errors(name, x, x, got, False).max() <= ref.ULP_LIMIT, name
+
+
 @cb.kernel(fast_math=True)
 def approximations(x, out):
     i = cb.ABSOLUTE_POS

@@ -1,9 +1,13 @@
 """The values that the maths tests trust, and the ops' own meanings, agree with mpmath."""
 
+import inspect
+import math
+
 import mpmath
 import numpy as np
 import pytest
 
+import cubelet as cb
 from cubelet.ir import ops
 from tests.conformance import maths_reference as ref
 
@@ -31,3 +35,11 @@ def test_the_error_measure_sees_mistakes():
     exact = np.array([1, 1, 0.0, np.inf, np.nan, 2, 2.0**-149])
     got = np.array([1, 1 + 2**-21, -0.0, 3.4028235e38, 1, np.nan, 0], np.float32)
     assert ref.ulp_error(got, exact).tolist() == [0, 4, np.inf, np.inf, np.inf, np.inf, 1]
+
+
+def test_functions_work_outside_a_kernel():
+    assert cb.erf(0.5) == math.erf(0.5)
+    assert cb.pow(2, -1) == 0.5
+    assert cb.recip(np.array([2, 4])).tolist() == [0.5, 0.25]
+    assert cb.hypot(np.float32([3]), 4.0).dtype == np.float32
+    assert list(inspect.signature(cb.atan2).parameters) == ["y", "x"]

@@ -6,10 +6,12 @@ import math
 
 import numpy as np
 
+from cubelet.ir import ops
 from cubelet.lang.expansions import maths_op
 from cubelet.lang.maths.arithmetic import (
     at_most,
     exact_product,
+    has_close_natives,
     has_fma,
     mad,
     nearest,
@@ -23,17 +25,28 @@ from cubelet.lang.maths.arithmetic import (
 from cubelet.lang.maths.coefficients import (
     ERF,
     ERF_END,
-    ERF_SPLIT,
     ERF_TAIL,
+    ERF_TAIL_LOG,
     ERFC,
     ERFC_CENTRE,
     ERFC_END,
     LN2,
     LOG2_E,
 )
-from cubelet.lang.maths.exponentials import expm1_near_zero, normal_exp2
+from cubelet.lang.maths.exponentials import expm1_near_zero
 from cubelet.lang.maths.formats import Number, copysign, in_f64, is_negative
-from cubelet.lang.primitives import select
+from cubelet.lang.primitives import emit, select
+
+
+def _erfc_past_one(x: Number) -> Number:
+    """With a small absolute error, which is all that `erf` needs."""
+    x = at_most(x, ERF_END[x.dtype])
+    if has_close_natives(x):
+        return emit(ops.NATIVE_EXP2, polynomial(x, ERF_TAIL_LOG[x.dtype]))
+    power = polynomial(settled(x - 1), ERF_TAIL[x.dtype])
+    for _ in range(3):
+        power = power * power
+    return power
 
 
 @maths_op(in_f64(np.vectorize(math.erf, otypes="d")))
@@ -42,8 +55,7 @@ def erf(x: Number) -> Number:
     excess = polynomial(x * x, ERF[x.dtype])
     # Unfused, `excess * x` could flush to zero while the result is normal.
     near_zero = mad(excess, x, x) if has_fma() else settled(1 + excess) * x
-    tail = normal_exp2(polynomial(at_most(abs(x), ERF_END[x.dtype]), ERF_TAIL[x.dtype]))
-    return select(abs(x) < ERF_SPLIT[x.dtype], near_zero, copysign(1 - tail, x))
+    return select(abs(x) < 1, near_zero, copysign(1 - _erfc_past_one(abs(x)), x))
 
 
 def _gaussian_parts(x: Number) -> tuple[Number, Number]:

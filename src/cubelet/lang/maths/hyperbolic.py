@@ -12,6 +12,7 @@ from cubelet.lang.maths.arithmetic import (
     at_most,
     mad,
     odd_series,
+    opaque,
     reciprocal,
     root,
     scaled,
@@ -77,7 +78,7 @@ def asinh(x: Number) -> Number:
 @maths_op(in_f64(np.arccosh))
 def acosh(x: Number) -> Number:
     """The inverse hyperbolic cosine."""
-    above_one = settled(x - 1)
+    above_one = settled(opaque(x) - 1)
     excess = above_one + root(mad(above_one, above_one, settled(above_one + above_one)))
     undefined = bits(x) < FORMATS[x.dtype].one
     return select(undefined, x.dtype(math.nan), _log1p_or_log_of_twice(excess, x))

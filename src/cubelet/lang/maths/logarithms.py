@@ -10,7 +10,7 @@ import numpy as np
 from cubelet.frontend.function import func
 from cubelet.ir import ops
 from cubelet.lang.expansions import expands, maths_op
-from cubelet.lang.maths.arithmetic import mad, may_approximate, polynomial, settled
+from cubelet.lang.maths.arithmetic import mad, may_approximate, opaque, polynomial, settled
 from cubelet.lang.maths.coefficients import LN2, LOG, LOG2_E, LOG10_2
 from cubelet.lang.maths.formats import (
     FORMATS,
@@ -126,4 +126,5 @@ def log10(x: Number) -> Number:
 @maths_op(in_f64(np.log1p))
 def log1p(x: Number) -> Number:
     """log(1 + x), accurate near zero too."""
-    return _with_special_values(copysign(finite_log1p(x), x), 1 + settled(x))
+    x = opaque(x)  # A product fused into `1 + x` would disagree with `x` near -1.
+    return _with_special_values(copysign(finite_log1p(x), x), 1 + x)

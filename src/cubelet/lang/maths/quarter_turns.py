@@ -69,7 +69,7 @@ def _reduce_exactly(x: Number) -> tuple[Number, Number, Number]:
     low = middle + emit(ops.MUL_HI, significand, third)
     high = significand * first + emit(ops.MUL_HI, significand, second) + low.dtype(low < middle)
 
-    # The top two bits count quarter turns. From one half up, the fraction counts back from the next.
+    # The top two bits count quarter turns. From a half up, the fraction counts back from the next.
     turns = bitcast((high + (1 << width - 3)) >> (width - 2), form.integer)
     high, low = high << 2 | low >> (width - 2), low << 2
     backwards = (high >> (width - 1)) != 0

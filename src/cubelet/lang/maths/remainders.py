@@ -10,7 +10,7 @@ from cubelet.frontend.function import func
 from cubelet.ir import ops
 from cubelet.lang.expansions import expands, maths_op
 from cubelet.lang.integers import floor_quotient, floor_remainder, unsigned
-from cubelet.lang.maths.arithmetic import divide, exact_product, is_ieee, scaled, settled
+from cubelet.lang.maths.arithmetic import divide, exact_product, is_ieee, opaque, scaled, settled
 from cubelet.lang.maths.formats import (
     FORMATS,
     Number,
@@ -80,7 +80,7 @@ def _modulo(a: Number, b: Number) -> Number:
     if a.dtype.is_integer:
         return floor_remainder(a, b)
     rest = fmod(a, b)
-    return copysign(select(_must_step_down(rest, b), rest + b, rest), b)
+    return copysign(select(_must_step_down(rest, b), rest + opaque(b), rest), b)
 
 
 @expands(ops.FLOORDIV)
