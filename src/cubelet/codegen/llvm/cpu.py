@@ -20,9 +20,9 @@ from cubelet.ir.host import HostValue
 from cubelet.ir.layout import address_of, layout_of
 from cubelet.ir.target import Target
 from cubelet.ir.types import BOOL, U32, U64, DType
+from cubelet.passes.widen.plan import CACHE_LINE
 
 ENTRY = "cubelet_kernel"
-CACHE_LINE = 64
 # A thread's stack may be small, so only this much of it goes to arrays.
 _STACK_BYTES = 8192
 _RANGE = {lane_ops.WORK_BEGIN: Value("i64", "%begin"), lane_ops.WORK_END: Value("i64", "%end")}
@@ -71,6 +71,8 @@ class _CpuGenerator(VectorGenerator):
 
     def module(self) -> str:
         self.region(self.kernel.body)
+        if self.has_streamed:
+            self.call("void", "llvm.x86.sse.sfence")
         self.do("ret void")
         width = ' "prefer-vector-width"="512"' if "vector512" in self.features else ""
         parameters = "ptr noalias readonly %block, ptr noalias %scratch, i64 %begin, i64 %end"

@@ -19,6 +19,8 @@ class Processor(NamedTuple):
 @cache
 def host_processor() -> Processor:
     features = llvm.get_host_cpu_features().flatten()
+    if "+avx2" in features:
+        features += ",+fast-gather"  # Else on AMD a masked gather becomes a branch for each lane.
     return Processor(llvm.get_process_triple(), llvm.get_host_cpu_name(), features)
 
 

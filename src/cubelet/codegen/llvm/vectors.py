@@ -18,12 +18,16 @@ from cubelet.codegen.llvm.writer import (
 from cubelet.ir import ops
 from cubelet.ir.core import Kernel, Op
 from cubelet.ir.types import BOOL, F16, DType, Type
+from cubelet.passes.widen.plan import CACHE_LINE
+
+_BEFORE = {ops.MIN: "fcmp olt", ops.MAX: "fcmp ogt"}
 
 
 class VectorGenerator(Generator):
     def __init__(self, kernel: Kernel) -> None:
         super().__init__(kernel)
         self.features = kernel.target.features
+        self.has_streamed = False
         # Without mask registers, LLVM packs `i1` vectors into bytes at the end of every block.
         self._wide_masks = "mask_registers" not in self.features
 
@@ -87,6 +91,21 @@ class VectorGenerator(Generator):
             self.store(op.attr, self.address(op), self.narrow(value, op.attr.dtype))
         else:
             self._masked_store("store", op, self.address(op), guard, value)
+
+    def op_stream_lanes(
+        self, op: Op, offset: Value, guard: Value, value: Value, bypass: Value
+    ) -> None:
+        address, stored = self.address(op), self.narrow(value, op.attr.dtype)
+        align = min(op.args[2].type.lanes * op.attr.dtype.itemsize, CACHE_LINE)
+        excess = self.binary("and", self.cast("ptrtoint", address, "i64"), align - 1)
+
+        def stream() -> list[Value]:
+            self.do(f"store {stored}, {address}, align {align}, !nontemporal !{{i32 1}}")
+            return []
+
+        is_possible = self.binary("and", bypass, self.compare("icmp eq", excess, 0))
+        self.if_else(is_possible, stream, lambda: self.store(op.attr, address, stored))
+        self.has_streamed = True
 
     def op_load(self, op: Op, offset: Value, guard: Value) -> Value:
         if op.type.lanes == 1:
@@ -172,9 +191,6 @@ class VectorGenerator(Generator):
         half = self.select(is_nan, constant(bits.type, 0x7E00), half)
         sign = self.binary("and", self.binary("lshr", bits, 16), 0x8000)
         return self.cast("trunc", self.binary("or", half, sign), "i16")
-
-
-_BEFORE = {ops.MIN: "fcmp olt", ops.MAX: "fcmp ogt"}
 
 
 def _is_unguarded(op: Op) -> bool:

@@ -120,8 +120,16 @@ def _load_strided(w: WideningState, place: Place, stride: int) -> Op:
 
 def store(w: WideningState, op: Op, element: int = 0) -> None:
     b, place, value = w.builder, place_of(w, op, element), op.args[2 + element]
+
+    def store_all() -> None:
+        if op in w.streams and is_full(place.mask):
+            operands = (place.offset, place.mask, w.vector(value), w.streams[op])
+            b.emit(lane_ops.STREAM_LANES, *operands, attr=place.memory)
+        else:
+            store_lanes(w, place, w.vector(value))
+
     if place.stride != 0:
-        b.if_(place.allowed, lambda: store_lanes(w, place, w.vector(value)))
+        b.if_(place.allowed, store_all)
         return
     code = ops.STORE if op.code is ops.STORE_WIDE else op.code
 

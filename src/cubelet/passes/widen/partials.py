@@ -40,17 +40,22 @@ def used_values(kernel: Kernel) -> set[Op]:
     return found
 
 
-def _only_updated(kernel: Kernel) -> dict[Memory, list[Op]]:
-    """The tensors whose updates may wait, with those updates."""
+def accesses_by_alias_group(kernel: Kernel) -> Collection[list[Op]]:
+    """The accesses to each set of tensors that may overlap; none if a fence orders them."""
     accesses: dict[int, list[Op]] = {}
     for op in kernel.body.walk():
         if op.code is ops.FENCE:
-            return {}
+            return ()
         if type(op.attr) is Memory and op.attr.argument is not None:
             accesses.setdefault(_argument(kernel, op.attr).alias_group, []).append(op)
+    return accesses.values()
+
+
+def _only_updated(kernel: Kernel) -> dict[Memory, list[Op]]:
+    """The tensors whose updates may wait, with those updates."""
     updated = {
         first.attr: [first, *rest]
-        for first, *rest in accesses.values()
+        for first, *rest in accesses_by_alias_group(kernel)
         if first.code in ops.ATOMIC_COMBINERS
         and first.attr.dtype.bits >= 32
         and all(op.code is first.code and op.attr is first.attr for op in rest)
@@ -66,14 +71,18 @@ def _argument(kernel: Kernel, memory: Memory) -> TensorArgument:
     return argument
 
 
-def _fixed_value(b: Builder, old: Op, depth: int = 4) -> Op | None:
-    """The value, if it is the same throughout a launch."""
+def recomputed(b: Builder, old: Op, known: dict[Op, Op], depth: int = 8) -> Op | None:
+    """The value, if it depends only on the launch's numbers and on `known` values."""
     if old.code in (ops.CONST, ops.PARAM):
         return b.leaf(old.code, old.type, old.attr)
     if old.code.effect is not Effect.PURE or not depth:
-        return None
-    operands = [new for arg in old.args if (new := _fixed_value(b, arg, depth - 1))]
-    return b.emit(old.code, *operands, attr=old.attr) if len(operands) == len(old.args) else None
+        return known.get(old)
+    operands = []
+    for arg in old.args:
+        if not (new := recomputed(b, arg, known, depth - 1)):
+            return None
+        operands.append(new)
+    return b.emit(old.code, *operands, attr=old.attr)
 
 
 class Partials:
@@ -89,7 +98,7 @@ class Partials:
         for memory, updates in _only_updated(kernel).items():
             for op in updates:
                 has_room = len(self._offsets) < _MOST_ACCUMULATORS
-                if has_room and (offset := _fixed_value(b, op.args[0])):
+                if has_room and (offset := recomputed(b, op.args[0], {})):
                     self._offsets[op] = offset
                     for lanes in widths:
                         self._add_accumulator(op, Lanes(b, lanes))

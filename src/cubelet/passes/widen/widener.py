@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial, reduce
 
 from cubelet.ir import ops
 from cubelet.ir.builder import Builder, Values
@@ -214,20 +215,27 @@ class Widener(WideningState):
         b, loop, (condition, *results) = self.builder, self._loops[-1], op.args
         if loop.kept is None:
             b.emit(ops.BREAK_IF, self.scalar(condition), *self._shaped(loop.op.results, results))
-        else:
-            self._leave(loop, self.compact(condition), results)
+            return
+        # A term that all lanes share is a scalar branch, and stays out of the mask.
+        shared, own = [b.false], [b.not_(self.full)]
+        for term, truth in _alternatives(condition, True, self.shapes):
+            value = self.value(term) if truth else b.not_(self.value(term))
+            (shared if self.shapes.of(term) else own).append(value)
+        either = partial(b.emit, ops.OR)
+        self._leave(loop, results, reduce(either, shared), reduce(either, own))
 
-    def _leave(self, loop: _Loop, leaving: Op, results: Values) -> None:
+    def _leave(self, loop: _Loop, results: Values, all_leave: Op, leaving: Op) -> None:
         """Every active lane notes the results; those that stay will overwrite them."""
         b = self.builder
         loop.kept = [
             self.select(self.mask, self.vector(new), old)
             for new, old in zip(results, loop.kept or (), strict=True)
         ]
-        if leaving.type.lanes > 1:
-            self.mask = self.both(self.mask, b.not_(leaving))
-            leaving = b.not_(self.any(self.mask))
-        b.emit(ops.BREAK_IF, leaving, *loop.kept, b.not_(self.full), *loop.carried)
+        state = (*loop.kept, b.not_(self.full), *loop.carried)
+        b.emit(ops.BREAK_IF, all_leave, *state)
+        if not is_full(staying := b.not_(leaving)):
+            self.mask = self.both(self.mask, staying)
+            b.emit(ops.BREAK_IF, b.not_(self.any(self.mask)), *state)
 
     def _divergent_loop(self, op: Op) -> Values:
         region, carried = op.regions[0], carried_of(op)
@@ -271,7 +279,9 @@ class Widener(WideningState):
             ascending, b.emit(ops.LT, current, stop), b.emit(ops.LT, stop, current)
         )
         may_overflow = not op.attr and constant_of(step) not in (1, -1)
-        self._leave(loop, b.not_(self.both(inside, fits) if may_overflow else inside), carried)
+        self._leave(
+            loop, carried, b.false, b.not_(self.both(inside, fits) if may_overflow else inside)
+        )
         following = self._yields(region, carried, params)
         advanced = b.emit(ops.ADD, counter, self.shaped_like(region.params[0], step))
         return [
@@ -303,6 +313,19 @@ class Widener(WideningState):
 
         bounds = [first, self.select(is_safe, last, first), stride_ahead]
         return self._close(op, bounds, [*initial, first], body, True)
+
+
+def _alternatives(
+    condition: Op, truth: bool, shapes: Shapes, depth: int = 4
+) -> list[tuple[Op, bool]]:
+    """Conditions with their truths, any one of which makes `condition` have `truth`."""
+    if condition.code is ops.NOT:
+        return _alternatives(condition.args[0], not truth, shapes, depth)
+    if depth and condition.code is (ops.OR if truth else ops.AND) and not shapes.of(condition):
+        return [
+            term for arg in condition.args for term in _alternatives(arg, truth, shapes, depth - 1)
+        ]
+    return [(condition, truth)]
 
 
 def _masked_accesses(region: Region) -> int:

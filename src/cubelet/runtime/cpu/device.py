@@ -13,6 +13,7 @@ import numpy as np
 from cubelet.codegen.llvm import cpu as generator
 from cubelet.codegen.llvm.cpu_target import target_for
 from cubelet.codegen.llvm.machine import Processor
+from cubelet.passes.widen.plan import CACHE_LINE
 from cubelet.runtime import jit
 from cubelet.runtime.cpu.scheduler import NativeProgram, Scheduler
 from cubelet.runtime.device import Buffer, Device, Grid, NativeEntry, Program
@@ -53,8 +54,8 @@ class CpuDevice(Device):
         return Scheduler(self.limits.multiprocessors, "x86" in self.target.features)
 
     def allocate(self, nbytes: int) -> Buffer:
-        memory = np.empty(nbytes + generator.CACHE_LINE, np.uint8)
-        start = -memory.ctypes.data % generator.CACHE_LINE
+        memory = np.empty(nbytes + CACHE_LINE, np.uint8)
+        start = -memory.ctypes.data % CACHE_LINE
         return Buffer(nbytes, memory.ctypes.data + start, memory[start : start + nbytes].data)
 
     def release(self, buffer: Buffer) -> None:

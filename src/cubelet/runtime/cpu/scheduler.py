@@ -8,9 +8,9 @@ import threading
 from pathlib import Path
 from string import Template
 
-from cubelet.codegen.llvm.cpu import CACHE_LINE
 from cubelet.errors import DeviceError
-from cubelet.passes.widen.plan import WORK_WORTH_A_THREAD
+from cubelet.passes.widen.plan import CACHE_LINE
+from cubelet.passes.widen.work import WORK_WORTH_A_THREAD
 from cubelet.runtime import jit
 from cubelet.runtime.locks import after_fork
 
