@@ -11,6 +11,13 @@ from tests.fuzz.programs import generate
 from tests.fuzz.worker import Worker
 
 
+def one_setting(seed, devices):
+    """One device in turn, beside `check`. One kernel in four has the optimiser off."""
+    compiled = [name for name in devices if name != "check"] or ["check"]
+    turn, place = divmod(seed, len(compiled))
+    return sorted({"check", compiled[place]}), [turn % 4 != 0]
+
+
 def search(options):
     seeds = iter(range(options.first, options.first + options.count))
     started = time.monotonic()
@@ -19,7 +26,10 @@ def search(options):
     def work():
         with Worker() as worker:
             for seed in seeds:
-                failures, comparisons = worker.judge(seed, options.devices)
+                devices, optimisers = options.devices, (True, False)
+                if options.rotate:
+                    devices, optimisers = one_setting(seed, devices)
+                failures, comparisons = worker.judge(seed, devices, frozenset(), optimisers)
                 tally.append((bool(failures), comparisons))
                 for where, kind, detail in failures:
                     print(f"seed {seed}, {where}, {kind}: {detail}", flush=True)
@@ -71,6 +81,7 @@ def main():
     parser.add_argument("--seconds", type=float, default=float("inf"), help="stop after this long")
     parser.add_argument("--jobs", type=int, default=os.cpu_count())
     parser.add_argument("--devices", type=lambda names: names.split(","), help="a comma list")
+    parser.add_argument("--rotate", action="store_true", help="run each kernel on one device")
     parser.add_argument("--shrink", type=int, metavar="SEED", help="print its smallest failure")
     options = parser.parse_args()
     with isolated():

@@ -24,6 +24,8 @@ class Tensor:
         return index
 
     def __getitem__(self, index):
+        if isinstance(index, slice):
+            return Tensor(self.array[index])
         return self.dtype.register(self.array[self._checked(index)])
 
     def __setitem__(self, index, value):

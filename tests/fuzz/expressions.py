@@ -46,7 +46,9 @@ class Expressions:
         self.length = 0
         """Of the input tensors."""
         self.recklessness = 0.0
-        """The chance that a subscript or its guard is one out."""
+        """The chance that a subscript or its guard is one out, or that arithmetic may fault."""
+        self.streams = False
+        """No loops, and mostly consecutive accesses: the kind of kernel that GPUs widen."""
 
     @contextmanager
     def node(self):
@@ -118,6 +120,8 @@ class Expressions:
             f"({tensor}[{e}] if {low} <= {e} <{high} len({tensor}) else {default})",
             f"({default} if {e} < {low} or {e} > {last} else {tensor}[{e}])",
             f"{tensor}.get({e}, 1)",
+            f"{tensor}[{self.pick('n:', '2:-1', ':n - 3', '::2', '::-1', 'i:i + 3')}].get({e}, 1)",
+            f"{tensor}[i:][{e} % {3 + 3 * slip}]",
         )
 
     def place(self, scope, depth):
@@ -225,6 +229,13 @@ class Expressions:
         with self.node() as pruned:
             if pruned or depth <= 0 or self.chance(0.15):
                 return self.pick(*scope.indices, scope.indices[-1])
+            if self.streams and self.chance(0.8):
+                (text, low, high), c = scope.indices[-1], self.pick(0, 0, 1, -1, 2, 4, -4)
+                return Index(f"({text} + {c})", low + c, high + c)
+            if self.chance(self.recklessness / 2):
+                a, b = (self.index(scope, depth - 1).text for _ in range(2))
+                risky = self.pick(f"{a} * {2**24} * {b}", f"{2**31 - 60} + {a}", f"{a} // {b}")
+                return Index(f"(({risky}) % 7)", 0, 6)
             if self.chance(0.12):
                 modulus = self.pick(3, 8, 21)
                 value = self.value(self.pick("i32", "u32"), scope, depth - 1)

@@ -12,11 +12,16 @@ from unittest import mock
 import numpy as np
 
 import cubelet as cb
+from cubelet.errors import AssertionFault, IndexFault, OverflowFault, ZeroDivisionFault
 from tests.fuzz.cpython import run_in_cpython
 from tests.fuzz.programs import BINS, COLUMNS, LARGEST_N, PARAMETERS, generate
 
 MARGIN = 16
 """The elements on each side of a tensor, which even a kernel that faults must leave alone."""
+
+
+FAULTS = (IndexFault, AssertionFault, ZeroDivisionFault, OverflowFault)
+"""Not `KernelFault` itself: `check` must find no race and no uninitialised read."""
 
 
 class Failure(NamedTuple):
@@ -81,19 +86,23 @@ def _on_device(function, program, launches, device):
         device.sync()
 
     place = functools.partial(cb.asarray, device=device)
-    faults = (cb.errors.IndexFault, cb.errors.AssertionFault)
-    return [_outcome(call, arguments, place, faults) for arguments in launches]
+    return [_outcome(call, arguments, place, FAULTS) for arguments in launches]
 
 
 def _in_cpython(program, launches):
     call = functools.partial(run_in_cpython, program)
-    return [_outcome(call, a, np.array, (IndexError, AssertionError)) for a in launches]
+    return [
+        _outcome(call, a, np.array, (IndexError, AssertionError, ZeroDivisionError))
+        for a in launches
+    ]
 
 
-def _difference(outcomes, reference):
+def _difference(outcomes, reference, overflows):
     for number, ((fault, results), (expected_fault, expected)) in enumerate(
         zip(outcomes, reference, strict=True)
     ):
+        if not overflows and str(expected_fault).startswith(OverflowFault.__name__):
+            continue  # CPython's integers have no limit to pass.
         if bool(fault) != bool(expected_fault):
             return "fault", f"launch {number} raised {fault}; on check, {expected_fault}"
         for k, result in results.items():
@@ -127,7 +136,7 @@ def judge(seed, devices, pruned=frozenset(), optimisers=(True, False)):
             comparisons += 1
             try:
                 reference = on_check(plane_dim if program.cooperates else 32)
-                if difference := _difference(outcomes(), reference):
+                if difference := _difference(outcomes(), reference, where != "CPython"):
                     failures.append(Failure(where, *difference))
             except Exception as error:
                 failures.append(Failure(where, type(error).__name__, traceback.format_exc(-4)))

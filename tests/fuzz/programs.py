@@ -73,8 +73,8 @@ class Programs(Expressions):
             nests = flow.depth > 0 and self.chance(0.45)
             return self._uniform_control(scope, flow) if nests else self._exchange(scope)
         if flow.depth > 0 and self.chance(0.2 + 0.1 * flow.depth):
-            forms = (self._if, self._if, self._for, self._for, self._while, self._match)
-            return self.pick(*forms, self._unrolled)(scope, flow)
+            loops = () if self.streams else (self._for, self._for, self._while)
+            return self.pick(self._if, self._if, self._match, self._unrolled, *loops)(scope, flow)
         if flow.exits and not flow.uniform and self.chance(0.15):
             return [f"if {self.value('bool', scope, 2)}:", *indented([self._exit(scope, flow)])]
         if scope.places and self.chance(0.35):
@@ -89,12 +89,12 @@ class Programs(Expressions):
 
     def _store(self, scope):
         value = self.value("i32", scope, 2)
-        if self.chance(0.2):
+        if self.chance(0.2) and not self.streams:
             index = f"{self.index(scope, 1).text} % {BINS}"
             plain = f"counts[{index}] += {value}"
             return [plain if self.is_over else f"cb.atomic_add(counts, {index}, {value})"]
         if self.chance(self.recklessness):
-            return [f"assert {value} % 97 != 1"]
+            return [f"assert {value} % 97 != n + 80"]
         return [f"{self.place(scope, 1)} {self.pick('=', '=', '+=', '^=')} {value}"]
 
     def _if(self, scope, flow):
@@ -196,10 +196,26 @@ class Programs(Expressions):
         helpers.append((name, result, kinds))
         return ["@cb.func", f"def {name}(x, f, b, n, i, p0, p1):", *indented(lines), ""]
 
+    def _shape(self, form):
+        if form == "over 2-d" and self.streams:
+            return self.pick(1, 5, 9), self.pick(3, 4, 9, COLUMNS)
+        return self.pick(1, 2, 3), self.pick(3, 8, 12, 32, 41, 64, 96)
+
+    def _results(self, scope):
+        """Stores what the variables hold at the end."""
+        lines, variables = [], [*scope.variables.items()]
+        for column, (name, kind) in enumerate(variables, 3):
+            with self.node() as pruned:
+                folded = f"{name} ^ ({name} >> 32)" if kind in ("i64", "u64") else name
+                target = "acc[0] +=" if self.streams else f"out[i, {column}] ="
+                lines += [] if pruned else [f"{target} cb.i32({folded})"]
+        return [*lines, f"{scope.places[0]} += {'acc[0]' if self.streams else 'own[n % 4]'}"]
+
     def program(self):
         form = self.pick("over", "over", "over 2-d", "cubes", "cooperative", "cooperative")
         self.is_over, cooperates = form.startswith("over"), form == "cooperative"
-        shape = (self.pick(1, 2, 3), self.pick(3, 8, 12, 32, 40, 64, 96))
+        self.streams = self.is_over and self.chance(0.5)
+        shape = self._shape(form)
         units = shape[0] * shape[1]
         self.length = units + self.pick(4, 5, 16, 40)
         self.recklessness = self.pick(0, 0, 0, 0.15)
@@ -207,29 +223,31 @@ class Programs(Expressions):
         indices = [Index("n", 0, LARGEST_N), Index("i", 0, units - 1)]
 
         source, helpers = [f"TABLE = {TABLE}", ""], []
-        for number in range(self.pick(0, 0, 1, 2)):
+        for number in range(0 if self.streams else self.pick(0, 0, 1, 2)):
             with self.node() as pruned:
                 source += [] if pruned else self._helper(f"helper{number}", indices, helpers)
 
-        lines = ["i = cb.ABSOLUTE_POS", "own = cb.local(4, cb.i32)"]
+        lines, places = ["i = cb.ABSOLUTE_POS"], ["y[i]", "y[i]"]
         if form == "over 2-d":
             lines.append("row, column = cb.position()")
             indices[:0] = Index("row", 0, shape[0] - 1), Index("column", 0, shape[1] - 1)
+            if self.streams:
+                lines[0], places = "i = cb.position()[1]", ["out[row, column]"]
+                indices[-1] = Index("i", 0, shape[1] - 1)
         elif not self.is_over:
             indices[:0] = [Index("cb.UNIT_POS", 0, shape[1] - 1), Index("cb.CUBE_POS", 0, 2)]
+        if not self.streams:
+            lines.append("own = cb.local(4, cb.i32)")
+            places += ["out[i, {} % 3]", "own[{} & 3]"]
         if cooperates:
             lines += [f"{name} = cb.shared(cb.CUBE_DIM, cb.i32)" for name in ("left", "right")]
-        places = ["y[i]", "y[i]", "out[i, {} % 3]", "own[{} & 3]"]
         scope = Scope({}, indices, places, helpers, planes=cooperates and self.chance(0.7))
         lines += self._declare(scope, [*self.types[5:], *self.random.choices(self.types, k=3)])
         if cooperates:
             lines += self.block(scope, Flow(2, uniform=True), self.pick(1, 2, 3))
-        size = self.pick(1, 2) if cooperates else self.pick(2, 3, 4)
-        lines += self.block(scope, Flow(self.pick(1, 2, 3, 4), ("return",)), size)
-        for column, (name, kind) in enumerate([*scope.variables.items(), ("own[n % 4]", "i32")], 3):
-            with self.node() as pruned:
-                folded = f"{name} ^ ({name} >> 32)" if kind in ("i64", "u64") else name
-                lines += [] if pruned else [f"out[i, {column}] = cb.i32({folded})"]
+        size = self.pick(1, 2) if cooperates or self.streams else self.pick(2, 3, 4)
+        depth = self.pick(0, 1) if self.streams else self.pick(1, 2, 3, 4)
+        lines += self.block(scope, Flow(depth, ("return",)), size) + self._results(scope)
         source += [f"def kernel({PARAMETERS}):", *indented(lines), ""]
 
         return Program(

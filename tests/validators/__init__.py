@@ -9,7 +9,6 @@ in batches also has `finish() -> None`, called when the tests end. Both report b
 `CUBELET_TEST_VALIDATORS` is a comma list of the modules to use; unset, it means all of them.
 """
 
-import dataclasses
 import importlib
 import os
 import pkgutil
@@ -45,11 +44,3 @@ def watching(modules):
 
     with mock.patch.object(compiler, "compile_kernel", compile_and_validate):
         yield
-
-
-def recompile(traced, language):
-    """A kernel traced for one device, compiled for another language with no device."""
-    from cubelet import compiler
-
-    target = compiler.default_target(language, traced.target.limits.plane_dim)
-    return compiler.compile_kernel(dataclasses.replace(traced, target=target))
