@@ -52,6 +52,8 @@ def second_process() -> Iterator[Result]:
     times = []
     with tempfile.TemporaryDirectory() as folder:
         environment = os.environ | {"CUBELET_CACHE_DIR": folder, "NUMBA_CACHE_DIR": folder}
+        # Both get compiled bytecode, as an installed package has.
+        environment |= {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": folder}
         for module, code in GELUS.items():
             script = Path(folder, f"gelu_{module}.py")
             script.write_text(FIRST_CALL.format(module=module, code=code))
@@ -99,9 +101,7 @@ def long_run(device: cb.Device) -> Iterator[Result]:
         halves.append((seconds, host, device.memory_stats().reserved >> 20))
     assert total.item() == LAUNCHES
     (first, *before), (second, *after) = halves
-    note = "peak host {} to {} MiB, pool {} to {} MiB".format(
-        before[0], after[0], before[1], after[1]
-    )
+    note = f"peak host {before[0]} to {after[0]} MiB, pool {before[1]} to {after[1]} MiB"
     yield Result(f"a million launches, {device.name}", second, "their first half", first, note=note)
 
 

@@ -4,7 +4,6 @@ import gc
 import json
 from concurrent.futures import ThreadPoolExecutor
 
-import numpy as np
 import pytest
 
 import cubelet as cb

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -35,6 +35,7 @@ Observer = Callable[[Observed], None]
 
 class _Observers(threading.local):
     stack: tuple[Observer, ...] = ()
+    owners: tuple[Any, ...] = ()
 
 
 of_thread = _Observers()
@@ -44,17 +45,38 @@ _lock = ForkSafeLock()
 
 
 @contextmanager
-def _installed(stack: tuple[Observer, ...], withholds: bool) -> Iterator[None]:
-    outer = of_thread.stack, hooks.launches.are_withheld
-    of_thread.stack, hooks.launches.are_withheld = stack, withholds
+def _in_python(is_needed: bool = True) -> Iterator[None]:
     with _lock:
-        count[0] += bool(stack)
+        count[0] += is_needed
     try:
         yield
     finally:
-        of_thread.stack, hooks.launches.are_withheld = outer
         with _lock:
-            count[0] -= bool(stack)
+            count[0] -= is_needed
+
+
+@contextmanager
+def on_behalf_of(arrays: Iterable[Any]) -> Iterator[None]:
+    """This thread's launches follow the stream of another library's `arrays`, and these outlive
+    them, as if they were arguments."""
+    outer = of_thread.owners
+    of_thread.owners = (*arrays, *outer)
+    try:
+        with _in_python():
+            yield
+    finally:
+        of_thread.owners = outer
+
+
+@contextmanager
+def _installed(stack: tuple[Observer, ...], withholds: bool) -> Iterator[None]:
+    outer = of_thread.stack, hooks.launches.are_withheld
+    of_thread.stack, hooks.launches.are_withheld = stack, withholds
+    try:
+        with _in_python(bool(stack)):
+            yield
+    finally:
+        of_thread.stack, hooks.launches.are_withheld = outer
 
 
 def observing(observer: Observer, withholds: bool = False) -> AbstractContextManager[None]:

@@ -75,7 +75,7 @@ class Variant:
 
     def launch(self, call: Call) -> None:
         dispatch = self.dispatch_for(call)
-        run = partial(self._queue, dispatch, call.bound.borrowed)
+        run = partial(self._queue, dispatch, [*observers.of_thread.owners, *call.bound.borrowed])
         if stack := observers.of_thread.stack:
             tensors = call.tensors
             reads = tuple(tensors[position] for position in sorted(self._read))

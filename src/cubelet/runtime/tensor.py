@@ -15,6 +15,7 @@ import numpy as np
 from cubelet.ir.types import INDEX, DType, as_dtype
 from cubelet.runtime import hooks, registry, transfer
 from cubelet.runtime.device import Buffer, Device
+from cubelet.runtime.operators import Operators
 from cubelet.runtime.pool import size_class
 from cubelet.runtime.strides import (
     Shape,
@@ -32,12 +33,12 @@ if TYPE_CHECKING:
 
     _Element = TypeVar("_Element", default=Any)
 
-    class _Base(Generic[_Element]): ...
+    class _Base(Operators, Generic[_Element]): ...
 
 else:
     _Element = Any
 
-    class _Base:
+    class _Base(Operators):
         __slots__ = ()
 
         def __class_getitem__(cls, dtype):

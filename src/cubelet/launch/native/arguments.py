@@ -15,7 +15,7 @@ from cubelet.launch.binding import Constant, Group, Number, Pattern, match_param
 from cubelet.launch.call import Call
 from cubelet.launch.keys import is_frozen, is_function, key_of
 from cubelet.launch.native.arrays import Array, read_array
-from cubelet.launch.native.emitter import Emitter, Unsupported
+from cubelet.launch.native.emitter import Emitter
 from cubelet.launch.native.words import Word
 from cubelet.runtime.tensor import Tensor
 
