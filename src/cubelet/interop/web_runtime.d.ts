@@ -1,4 +1,5 @@
-// Written by Cubelet's export_web. The GPU* types are WebGPU's own (the package @webgpu/types).
+// Written by Cubelet's export_web. The GPU* types are WebGPU's own (in TypeScript's DOM library,
+// or for older releases the package @webgpu/types).
 
 /** The array that holds each element type. f16 and bf16 travel as their bits. */
 export interface Arrays {

@@ -21,7 +21,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from cubelet.errors import CompileError
-from cubelet.ir import ops
+from cubelet.ir import matrix_ops, ops
 from cubelet.ir.builder import Values
 from cubelet.ir.core import Kernel, Memory, Op, OpCode
 from cubelet.ir.host import Formula
@@ -106,6 +106,8 @@ class _Packer(Rewriter):
         memory = op.attr
         if type(memory) is not Memory or memory not in self._words:
             return self.copy(op, args)
+        if op.code in (matrix_ops.MATRIX_LOAD, matrix_ops.MATRIX_STORE):
+            return self._access_matrix(op, args)
         offset, guard, *values = args
         if op.code is ops.LOAD_WIDE:
             return self._load_wide(memory, offset, guard, len(op.results))
@@ -113,6 +115,16 @@ class _Packer(Rewriter):
             self._store_wide(memory, offset, guard, values)
             return None
         return self._access(op.code, memory, offset, guard, values)
+
+    def _access_matrix(self, op: Op, args: list[Op]) -> Op:
+        """A native matrix access keeps its element type, which a widened array no longer has."""
+        memory = op.attr
+        if memory.dtype.bits >= 32:
+            memory = self._words[memory]
+        elif memory.space != "global":
+            problem = f"{memory.name!r} cannot have both matrix accesses and {memory.dtype} atomics"
+            raise CompileError(problem, op.location, "give it a 32-bit type")
+        return self.builder.emit(op.code, *args, attr=memory, type=op.type)
 
     def _encode(self, value: Op, dtype: DType) -> Op:
         """The bits that memory holds for `value`, with zeros above them."""

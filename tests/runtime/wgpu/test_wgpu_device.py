@@ -170,9 +170,26 @@ def test_a_forked_child_gets_an_exception(device):
             try:
                 x.device.wait()
             except cb.DeviceError as error:
-                print(error)
+                print(error, flush=True)
+            os._exit(0)
         else:
             print(os.wait()[1], x.numpy())"""
     child, parent = in_new_process(code).splitlines()
     assert "forked" in child
     assert parent == "0 [7 7 7 7]"
+
+
+@pytest.mark.parametrize(("dtype", "width"), [(cb.u8, 16), (cb.f32, 4)], ids=str)
+def test_the_vector_and_atomic_bindings_of_a_tensor_see_each_other(device, dtype, width):
+    @cb.kernel
+    def mix(x):
+        u, vectors = cb.UNIT_POS, x.vectorized(width)
+        vectors[u] = vectors[u] + 1
+        cb.atomic_add(x, u * width + 1, 10)
+        vectors[u] = vectors[u] * 2
+        x[u * width] = x[u * width + 1] + 1
+        vectors[u] = vectors[u] + 3
+
+    x = cb.zeros(32 * width, dtype, device)
+    mix[1, 32](x)
+    assert x.numpy().tolist() == [26, 25, *[5] * (width - 2)] * 32

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Sequence
 
+from cubelet.codegen.disguises import operands_to_hide
 from cubelet.codegen.wgsl.barriers import barriers_ordering_storage
 from cubelet.codegen.wgsl.bindings import View, storage_bindings, uniform_bytes, views_of, width_of
 from cubelet.codegen.wgsl.spelling import ATOMIC_FUNCTIONS, bits_literal, comment, literal, spell
@@ -18,6 +19,7 @@ from cubelet.ir.types import BOOL, I32, I64, U32, U64, VOID, DType
 _BUILTINS = {
     "unit": "@builtin(local_invocation_index) unit: u32",
     "cube": "@builtin(workgroup_id) cube: vec3<u32>",
+    "cubes": "@builtin(num_workgroups) cubes: vec3<u32>",
     "lane": "@builtin(subgroup_invocation_id) lane: u32",
 }
 
@@ -189,6 +191,9 @@ class _Writer:
             operands = [self._use(arg) for arg in op.args]
             if op.code is not ops.SUBGROUP_BALLOT and _is_refused_constant(op):
                 operands[-1] = self._hidden(operands[-1], op.args[-1].type.element)
+            for position in operands_to_hide(op):
+                zero = f"({self._builtin('cubes')}.x >> 31u)"
+                operands[position] = f"({operands[position]} >> {zero})"
             text = spell(op, operands)
         self._line(f"let {self._define(op)} = {text};")
 

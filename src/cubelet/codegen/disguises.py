@@ -1,0 +1,29 @@
+"""The integer idioms that NVIDIA's Vulkan compiler (driver 580) recognises and then gets wrong.
+
+- It turns a mask on a float's sign bit into `abs` or negation, which keep the sign of a NaN and
+  flush subnormals.
+- It turns a comparison beside a sum of u64s into a saturating sum, which gives garbage.
+
+A generator hides an operand by shifting it by a zero that the driver cannot foresee.
+"""
+
+from __future__ import annotations
+
+from cubelet.ir import ops
+from cubelet.ir.core import Op
+from cubelet.ir.types import U64
+
+_MASKS = (ops.AND, ops.OR, ops.XOR)
+_COMPARISONS = (ops.LT, ops.LE, ops.MIN, ops.MAX)
+
+
+def operands_to_hide(op: Op) -> tuple[int, ...]:
+    """Their positions, in a pure op."""
+    last, dtype = op.args[-1], op.args[-1].type.element
+    if op.code in _COMPARISONS and dtype is U64:
+        return 0, 1
+    if op.code in _MASKS and last.code is ops.CONST and dtype.is_integer:
+        sign = 1 << dtype.bits - 1
+        if last.attr % (2 * sign) == sign - (op.code is ops.AND):
+            return (1,)
+    return ()
