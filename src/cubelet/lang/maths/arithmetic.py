@@ -14,6 +14,8 @@ from cubelet.ir.types import F32
 from cubelet.lang.maths.formats import FORMATS, Number, bits, from_bits, power_of_two
 from cubelet.lang.primitives import emit, kernel, select
 
+_LONGEST_CHAIN = 11
+
 
 def is_ieee() -> bool:
     return "ieee" in kernel().target.features
@@ -55,8 +57,14 @@ def mad(a: Number, b: Number, c: Number) -> Number:
 
 
 def polynomial(x: Number, coefficients: Sequence[float]) -> Number:
-    total = mad(x, coefficients[-1], coefficients[-2])
-    for coefficient in reversed(coefficients[:-2]):
+    """Lowest coefficient first."""
+    if len(coefficients) > _LONGEST_CHAIN and kernel().target.language == "llvm":
+        # A CPU waits on each step, so two chains are faster. The largest terms keep their order.
+        even, odd = (polynomial(x * x, coefficients[start::2]) for start in (2, 3))
+        total, remaining = mad(odd, x, even), coefficients[:2]
+    else:
+        total, remaining = mad(x, coefficients[-1], coefficients[-2]), coefficients[:-2]
+    for coefficient in reversed(remaining):
         total = mad(total, x, coefficient)
     return total
 

@@ -91,8 +91,7 @@ def exp2(x: Number) -> Number:
         subnormal = x < 1 - FORMATS[x.dtype].bias
         power = emit(ops.NATIVE_EXP2, select(subnormal, x + 64, x))
         return select(subnormal, power * 2.0**-64, power)
-    significand, exponent = _exp2_parts(within(x, exp2_limit(x)))
-    return scaled(significand, exponent)
+    return _portable_exp2(x)
 
 
 @maths_op(in_f64(np.expm1))
