@@ -26,7 +26,7 @@ MODELS = {
     "vulkan without fma": ("spirv", set(), VULKAN_ULPS),
     "cpu without fma": ("llvm", {"ieee"}, {}),
 }
-ARITHMETIC = {ops.ADD, ops.SUB, ops.MUL, ops.FMA}
+ARITHMETIC = {ops.ADD, ops.SUB, ops.MUL, ops.FMA, ops.ABS, ops.NEG}
 
 
 class RoughHardware:

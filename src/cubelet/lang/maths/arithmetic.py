@@ -11,7 +11,14 @@ from collections.abc import Sequence
 
 from cubelet.ir import ops
 from cubelet.ir.types import F32
-from cubelet.lang.maths.formats import FORMATS, Number, bits, from_bits, power_of_two
+from cubelet.lang.maths.formats import (
+    FORMATS,
+    Number,
+    bits,
+    from_bits,
+    magnitude_bits,
+    power_of_two,
+)
 from cubelet.lang.primitives import emit, kernel, select
 
 _LONGEST_CHAIN = 11
@@ -153,7 +160,9 @@ def divide(a: Number, b: Number) -> Number:
         return a / b
     a, b = settled(a), settled(b)
     quotient = opaque(a / b)
-    return settled(quotient + settled(mad(-quotient, b, a)) / b)
+    refined = settled(quotient + settled(mad(-quotient, b, a)) / b)
+    # A subnormal quotient may count as zero in the residual, and so be added twice.
+    return select(magnitude_bits(quotient) < FORMATS[a.dtype].least_normal, quotient, refined)
 
 
 def root(x: Number) -> Number:

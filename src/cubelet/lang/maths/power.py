@@ -28,6 +28,7 @@ from cubelet.lang.maths.formats import (
     FORMATS,
     Number,
     bits,
+    from_bits,
     in_f64,
     is_between,
     is_finite,
@@ -35,6 +36,7 @@ from cubelet.lang.maths.formats import (
     is_nan,
     is_negative,
     is_zero,
+    magnitude_bits,
 )
 from cubelet.lang.maths.logarithms import split
 from cubelet.lang.primitives import emit, select
@@ -108,7 +110,8 @@ def _with_special_values(power: Number, x: Number, y: Number) -> Number:
 @maths_op(in_f64(np.float_power))
 def pow(x: Number, y: Number) -> Number:
     """x ** y. A negative `x` gives NaN unless `y` is a whole number."""
-    power = _positive_power(abs(x), y)
+    # `abs` may flush a subnormal that the test below takes for a positive number.
+    power = _positive_power(from_bits(magnitude_bits(x)), y)
     if not (is_between(x, 1, FORMATS[x.dtype].infinity) & is_finite(y)):
         power = _with_special_values(power, x, y)
     return power
