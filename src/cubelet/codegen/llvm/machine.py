@@ -57,7 +57,8 @@ def compile_module(text: str, processor: Processor, optimise: bool = True) -> by
         return bytes(machine.emit_object(module))
 
 
-def assembly(text: str, processor: Processor) -> str:
-    machine = _machine(processor, True)
+def assembly(text: str, processor: Processor, optimise: bool = True) -> str:
+    """`optimise` sets the level of the back end alone."""
+    machine = _machine(processor, optimise)
     with _prepared(text, machine, True) as module:
         return str(machine.emit_assembly(module))

@@ -94,6 +94,7 @@ class Writer:
         self.suffix = ""
         """Ends each instruction: `, !dbg !7`."""
         self._names = 0
+        self._last_exit: tuple[int, str, Value, str] | None = None
 
     def function_body(self) -> str:
         return "\n".join(["entry:", *self.entry, *self.lines])
@@ -205,7 +206,14 @@ class Writer:
         position = len(self.lines)
         self.lines += [""] * len(carried)
         following = body(*carried)
-        self.do(f"br label %{header}{metadata}")
+        if self._last_exit and self._last_exit[0] == len(self.lines):
+            # An exit at the very end is the branch back too, so that LLVM sinks nothing past it.
+            _, self.block, condition, label = self._last_exit
+            del self.lines[-2:]
+            self.branch(condition, label, header, metadata)
+        else:
+            self.do(f"br label %{header}{metadata}")
+        self._last_exit = None
         for k, (value, *column) in enumerate(zip(carried, initial, following, strict=True)):
             self.lines[position + k] = f"  {value.name} = {_phi(column, (before, self.block))}"
 
@@ -214,6 +222,7 @@ class Writer:
         onward = self.fresh("next")
         source = self.branch(condition, label, onward)
         self.start(onward)
+        self._last_exit = (len(self.lines), source, condition, label)
         return source
 
 

@@ -4,6 +4,8 @@ and a gather or scatter only otherwise."""
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 from cubelet.ir import lane_ops, ops
@@ -64,11 +66,30 @@ def _is_whole_row(w: WideningState, place: Place) -> bool:
     return place.memory.space == "local" and place.stride == 1 and place.mask is w.mask
 
 
+def _where_guessed(
+    w: WideningState, op: Op, place: Place, access: Callable[[Place], Values | None]
+) -> Values:
+    """Makes the access contiguous, if its offsets usually are, whenever they turn out to be."""
+    b, is_local = w.builder, place.memory.space == "local"
+    if (
+        place.stride is not None
+        or is_local
+        or not is_full(place.mask)
+        or w.guesses.stride(op.args[0]) != 1
+    ):
+        return access(place) or ()
+    first = w.extract(place.offset, 0)
+    is_contiguous = w.all(b.emit(ops.EQ, place.offset, w.progression(first, 1)))
+    contiguous = place._replace(offset=first, stride=1)
+    return b.if_(w.likely(is_contiguous), lambda: access(contiguous), lambda: access(place))
+
+
 def load(w: WideningState, op: Op, element: int = 0) -> Op:
     b, place = w.builder, place_of(w, op, element)
     zeros = w.filled(0, place.memory.dtype.register)
     if place.stride != 0:
-        return b.if_(place.allowed, lambda: [load_lanes(w, place)], lambda: [zeros])[0]
+        access = partial(_where_guessed, w, op, place, lambda place: [load_lanes(w, place)])
+        return b.if_(place.allowed, access, lambda: [zeros])[0]
     code = ops.LOAD if op.code is ops.LOAD_WIDE else op.code
     value = b.emit(code, place.offset, any_allowed(w, place), attr=place.memory)
     if w.shapes.of(op):
@@ -126,7 +147,7 @@ def store(w: WideningState, op: Op, element: int = 0) -> None:
             operands = (place.offset, place.mask, w.vector(value), w.streams[op])
             b.emit(lane_ops.STREAM_LANES, *operands, attr=place.memory)
         else:
-            store_lanes(w, place, w.vector(value))
+            _where_guessed(w, op, place, lambda place: store_lanes(w, place, w.vector(value)))
 
     if place.stride != 0:
         b.if_(place.allowed, store_all)

@@ -10,6 +10,7 @@ from cubelet.ir import ops
 from cubelet.ir.core import Effect, Kernel, Memory, Op
 from cubelet.passes.structure import carried_of
 from cubelet.passes.widen.accesses import MOST_PERMUTED_STRIDE
+from cubelet.passes.widen.guesses import Guesses
 from cubelet.passes.widen.shapes import Shapes
 
 CACHE_LINE = 64
@@ -35,7 +36,10 @@ def plan_for(kernel: Kernel) -> Plan:
     if 2 * sum(op.type.element.bits == 64 for op in varying) > len(varying):
         register //= 2
     loops = [op for op in body if op.regions and op.code is not ops.IF]
-    is_scattered = any(_is_scattered(op, shapes) for loop in loops for op in loop.regions[0].walk())
+    guesses = Guesses(shapes)
+    is_scattered = any(
+        _is_scattered(op, guesses) for loop in loops for op in loop.regions[0].walk()
+    )
     lanes = register * (1 if is_scattered else _registers(kernel, body, loops, shapes))
     if kernel.signature.over_ndim:
         # A gather costs the same for one lane as for all, so a few long units run faster alone.
@@ -70,8 +74,8 @@ def _fitted_to_cube(kernel: Kernel, lanes: int, register: int) -> int:
     return min(register, 1 << (units - 1).bit_length())
 
 
-def _is_scattered(op: Op, shapes: Shapes) -> bool:
+def _is_scattered(op: Op, guesses: Guesses) -> bool:
     if type(op.attr) is not Memory or op.attr.space != "global" or op.code in ops.ATOMICS:
         return False
-    stride = shapes.stride(op.args[0])
+    stride = guesses.stride(op.args[0])
     return stride is None or abs(stride) > MOST_PERMUTED_STRIDE

@@ -8,6 +8,7 @@ from cubelet.ir import ops
 from cubelet.ir.builder import Builder
 from cubelet.ir.core import Kernel, Memory, Op
 from cubelet.ir.types import BOOL
+from cubelet.passes.widen.guesses import Guesses
 from cubelet.passes.widen.lanes import Lanes
 from cubelet.passes.widen.partials import Partials, used_values
 from cubelet.passes.widen.shapes import Shapes
@@ -26,6 +27,7 @@ class WideningState(Lanes):
         super().__init__(builder, shapes.lanes)
         self.kernel = kernel
         self.shapes = shapes
+        self.guesses = Guesses(shapes)
         self.partials = partials
         self.mask = self.full
         self.values: dict[Op, Op] = {}

@@ -22,6 +22,7 @@ from cubelet.passes.widen.state import WideningState
 
 # An arm of this few pure ops costs less than testing whether any lane takes it.
 _UNTESTED_OPS = 10
+_OPS_BEFORE_A_TEST = 24
 # Each unmasked path is one more copy of the code inside it.
 _NESTED_FAST_PATHS = 3
 
@@ -40,6 +41,8 @@ class _Loop:
     carried: Values
     kept: Values | None = None
     """Where lanes leave at different times: the results of those that have left."""
+    is_untested: bool = False
+    """Whether the last lane may have left in this pass, and no branch has followed yet."""
 
 
 class Widener(WideningState):
@@ -222,20 +225,36 @@ class Widener(WideningState):
             value = self.value(term) if truth else b.not_(self.value(term))
             (shared if self.shapes.of(term) else own).append(value)
         either = partial(b.emit, ops.OR)
-        self._leave(loop, results, reduce(either, shared), reduce(either, own))
+        # Testing for an empty mask after the last few ops leaves fewer values live at the branch.
+        last = loop.op.regions[0].ops[-_OPS_BEFORE_A_TEST:]
+        is_pure_after = op in last and all(
+            later.code.effect is Effect.PURE or later.code is ops.BREAK_IF
+            for later in last[last.index(op) :]
+        )
+        self._leave(loop, results, reduce(either, shared), reduce(either, own), is_pure_after)
 
-    def _leave(self, loop: _Loop, results: Values, all_leave: Op, leaving: Op) -> None:
+    def _leave(
+        self, loop: _Loop, results: Values, all_leave: Op, leaving: Op, is_pure_after: bool = False
+    ) -> None:
         """Every active lane notes the results; those that stay will overwrite them."""
         b = self.builder
         loop.kept = [
             self.select(self.mask, self.vector(new), old)
             for new, old in zip(results, loop.kept or (), strict=True)
         ]
-        state = (*loop.kept, b.not_(self.full), *loop.carried)
-        b.emit(ops.BREAK_IF, all_leave, *state)
+        b.emit(ops.BREAK_IF, all_leave, *loop.kept, b.not_(self.full), *loop.carried)
         if not is_full(staying := b.not_(leaving)):
             self.mask = self.both(self.mask, staying)
-            b.emit(ops.BREAK_IF, b.not_(self.any(self.mask)), *state)
+            if is_pure_after:
+                loop.is_untested = True
+            else:
+                self._leave_if_empty(loop)
+
+    def _leave_if_empty(self, loop: _Loop) -> None:
+        b = self.builder
+        b.emit(
+            ops.BREAK_IF, b.not_(self.any(self.mask)), *(loop.kept or ()), self.mask, *loop.carried
+        )
 
     def _divergent_loop(self, op: Op) -> Values:
         region, carried = op.regions[0], carried_of(op)
@@ -254,6 +273,8 @@ class Widener(WideningState):
                     following = self._counted_pass(loop, *own[count:])
                 else:
                     following = self._yields(region, carried, [*counter, *own])
+                if loop.is_untested:
+                    self._leave_if_empty(loop)
                 mask = self.mask
             self._loops.pop()
             return [*(loop.kept or ()), mask, *following]
