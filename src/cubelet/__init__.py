@@ -168,7 +168,12 @@ from cubelet.runtime.registry import device, devices
 from cubelet.runtime.tensor import Tensor
 
 if TYPE_CHECKING:
+    from cubelet import ops as ops
     from cubelet.interop.web import export_web
+    from cubelet.launch.autotune import DisagreementError, autotune
+    from cubelet.launch.bench import Timing, bench
+    from cubelet.launch.graph import Graph, graph
+    from cubelet.launch.profile import Profile, profile
 
     # Declared as classes, so that type checkers take them in annotations.
     class bool(_types.Scalar): ...
@@ -201,14 +206,23 @@ if TYPE_CHECKING:
 else:
     globals().update(_types.DTYPES)
 
-_LOADED_ON_FIRST_USE = {"export_web": "cubelet.interop.web"}
+_LOADED_ON_FIRST_USE = {
+    "interop.web": ("export_web",),
+    "launch.autotune": ("autotune", "DisagreementError"),
+    "launch.bench": ("bench", "Timing"),
+    "launch.graph": ("graph", "Graph"),
+    "launch.profile": ("profile", "Profile"),
+}
 
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> Any:
-        if name not in _LOADED_ON_FIRST_USE:
-            raise AttributeError(f"module 'cubelet' has no attribute {name!r}")
-        return getattr(_importlib.import_module(_LOADED_ON_FIRST_USE[name]), name)
+        if name == "ops":
+            return _importlib.import_module("cubelet.ops")
+        for module, names in _LOADED_ON_FIRST_USE.items():
+            if name in names:
+                return getattr(_importlib.import_module(f"cubelet.{module}"), name)
+        raise AttributeError(f"module 'cubelet' has no attribute {name!r}")
 
 
 __all__ = [
@@ -249,12 +263,16 @@ __all__ = [
     "DType",
     "Device",
     "DeviceError",
+    "DisagreementError",
     "Fragment",
+    "Graph",
     "Kernel",
     "KernelFault",
     "LaunchError",
     "MatrixShape",
+    "Profile",
     "Tensor",
+    "Timing",
     "acos",
     "acosh",
     "asarray",
@@ -274,6 +292,8 @@ __all__ = [
     "atomic_sub",
     "atomic_swap",
     "atomic_xor",
+    "autotune",
+    "bench",
     "bf16",
     "bitcast",
     "bool",
@@ -312,6 +332,7 @@ __all__ = [
     "from_dlpack",
     "full",
     "func",
+    "graph",
     "hypot",
     "i8",
     "i16",
@@ -355,6 +376,7 @@ __all__ = [
     "plane_sum",
     "position",
     "pow",
+    "profile",
     "radians",
     "recip",
     "reverse_bits",

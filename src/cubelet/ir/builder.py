@@ -152,7 +152,8 @@ class Builder:
         if len(then.ops) + len(otherwise.ops) <= _SPECULATED_OPS:
             inner = then.ops + otherwise.ops
             if all(map(_is_cheap, inner)) and all(x.type.element is not VOID for x, _ in pairs):
-                self.region.ops += inner
+                for op in inner:
+                    self._visible.setdefault((op.code, op.args, op.attr, op.type), self.append(op))
                 return [self.emit(ops.SELECT, condition, x, y) for x, y in pairs]
         differing = list(dict.fromkeys(pair for pair in pairs if pair[0] is not pair[1]))
         then.yields = tuple(x for x, _ in differing)

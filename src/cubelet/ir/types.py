@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copyreg
 from collections.abc import Callable
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -91,11 +90,8 @@ class Scalar(_Number, metaclass=DType):  # type: ignore[misc]
 
 def _define(name: str, kind: str, bits: int) -> DType:
     doc = f"The element type {name}. Calling it casts."
-    return DType(name, (Scalar,), {"kind": kind, "bits": bits, "__doc__": doc})
-
-
-def _named(name: str) -> DType:
-    return DTYPES.get(name, VOID)
+    facts = {"kind": kind, "bits": bits, "__doc__": doc, "__module__": "cubelet"}
+    return DType(name, (Scalar,), facts)
 
 
 VOID: DType = Scalar
@@ -109,7 +105,6 @@ INDEX = _define("index", "i", 64)  # Of the language only: the IR sees I32 or I6
 STORAGE_TYPES = (BOOL, I8, I16, I32, I64, U8, U16, U32, U64, F16, BF16, F32, F64)
 VALUE_TYPES = (BOOL, I32, U32, I64, U64, F32, F64)
 DTYPES = {dtype.name: dtype for dtype in (*STORAGE_TYPES, INDEX)}
-copyreg.pickle(DType, lambda dtype: (_named, (dtype.name,)))
 
 _NUMPY_PREFIXES = {"i": "int", "u": "uint", "f": "float"}
 _NUMPY_NAMES = {BOOL: "bool", BF16: "bfloat16"}

@@ -1,0 +1,107 @@
+"""The kinds of array that ops take and give back. No library is imported here: an array proves
+that its own is."""
+
+from __future__ import annotations
+
+import functools
+import sys
+from typing import Any
+
+import numpy as np
+
+from cubelet.runtime.creation import as_view
+from cubelet.runtime.tensor import Form, Tensor, allocate
+
+_REMEMBERED_FORMS = 4096
+
+
+class Kind:
+    """Any producer of DLPack. Results are Cubelet's own, handed over when they are complete."""
+
+    def view(self, array: Any) -> Tensor:
+        tensor = as_view(array)
+        if tensor is None:
+            raise TypeError(f"an array is needed, not {type(array).__name__}")
+        return tensor
+
+    def empty(self, form: Form, like: Any) -> tuple[Any, Tensor]:
+        """A new dense array, and a view of it."""
+        tensor = allocate(form.shape, form.dtype, form.device)
+        return tensor, tensor
+
+    def deliver(self, result: Any, like: Any) -> Any:
+        namespace = getattr(like, "__array_namespace__", None)
+        return namespace().from_dlpack(result) if namespace else result
+
+    def follows_own_stream(self, array: Any) -> bool:
+        """Whether launches on Cubelet's stream are in order with all that the library does."""
+        return False
+
+
+class _NumPy(Kind):
+    def empty(self, form: Form, like: Any) -> tuple[Any, Tensor]:
+        array = np.empty(form.shape, form.dtype.dtype)
+        return array, Tensor(form, array.__array_interface__["data"][0], None, array)
+
+    def deliver(self, result: Any, like: Any) -> Any:
+        return result if result.ndim else result[()]
+
+
+class _Torch(Kind):
+    def __init__(self) -> None:
+        self._forms: dict[Any, Form] = {}
+
+    def view(self, array: Any) -> Tensor:
+        if array.requires_grad and sys.modules["torch"].is_grad_enabled():
+            raise TypeError(
+                "this op has no gradient, and its argument requires one. Pass .detach(), or "
+                "register a backward kernel with cubelet.torch"
+            )
+        key = (array.shape, array.stride(), array.dtype, array.device, array.is_neg())
+        form = self._forms.get(key)
+        if form is None or array.data_ptr() % form.dtype.itemsize:
+            if len(self._forms) >= _REMEMBERED_FORMS:
+                self._forms.clear()
+            form = self._forms[key] = super().view(array).form
+        return Tensor(form, array.data_ptr(), None, array)
+
+    def empty(self, form: Form, like: Any) -> tuple[Any, Tensor]:
+        array = like.new_empty(form.shape, dtype=_torch_dtype(form.dtype))
+        return array, Tensor(form, array.data_ptr(), None, array)
+
+    def deliver(self, result: Any, like: Any) -> Any:
+        return result
+
+    def follows_own_stream(self, array: Any) -> bool:
+        return not sys.modules["torch"]._C._cuda_getCurrentRawStream(array.get_device())
+
+
+@functools.cache
+def _torch_dtype(dtype: Any) -> Any:
+    return getattr(sys.modules["torch"], dtype.dtype.name)
+
+
+class _CuPy(Kind):
+    def empty(self, form: Form, like: Any) -> tuple[Any, Tensor]:
+        with like.device:
+            array = sys.modules["cupy"].empty(form.shape, form.dtype.dtype)
+        return array, Tensor(form, array.data.ptr, None, array)
+
+    def deliver(self, result: Any, like: Any) -> Any:
+        return result
+
+    def follows_own_stream(self, array: Any) -> bool:
+        return not sys.modules["cupy"].cuda.get_current_stream(array.device.id).ptr
+
+
+_BY_PACKAGE = {"numpy": _NumPy(), "torch": _Torch(), "cupy": _CuPy()}
+_ANY = Kind()
+
+
+@functools.cache
+def kind_of(cls: type) -> Kind | None:
+    """`None` for what is not an array."""
+    if not hasattr(cls, "__dlpack__"):
+        return None
+    packages = (base.__module__.partition(".")[0] for base in cls.__mro__)
+    return next((_BY_PACKAGE[name] for name in packages if name in _BY_PACKAGE), _ANY)
