@@ -117,18 +117,18 @@ def increment(x):
 
 def replaying(device, torch):
     mine, theirs = cb.zeros(SIZE, device=device), torch.zeros(SIZE, device="cuda")
-    with cb.graph(device) as graph:
+    with cb.graph() as graph:
         for _ in range(GRAPH_LENGTH):
             increment.over(SIZE)(mine)
     peer = torch.cuda.CUDAGraph()
     with torch.cuda.graph(peer):
         for _ in range(GRAPH_LENGTH):
             theirs.add_(1)
-    graph.replay()
+    graph()
     peer.replay()
     np.testing.assert_array_equal(mine.numpy(), theirs.cpu())
     ours, torchs = best_times(
-        lambda: (graph.replay(), device.sync()), lambda: (peer.replay(), device.sync()), calls=20
+        lambda: (graph(), device.sync()), lambda: (peer.replay(), device.sync()), calls=20
     )
     yield Result(f"graph of {GRAPH_LENGTH} kernels, to its end", ours, "torch", torchs, 1.0)
 

@@ -193,3 +193,9 @@ def test_timers_and_graphs_leave_nothing_behind(gpu, mock, compiled):
     del replay
     gpu.wait()
     assert not mock.live
+
+
+def test_dropped_graphs_do_not_pile_up_without_a_sync(gpu, mock):
+    for _ in range(1000):
+        gpu.record([])
+    assert mock.count("executable") <= 256

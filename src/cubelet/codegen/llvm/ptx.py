@@ -20,6 +20,7 @@ __all__ = ["Module", "default_target", "generate", "is_native"]
 
 # The numbers of the metadata that every module has.
 _UNIT, _SUBPROGRAM, _FIRST_FREE = 0, 1, 4
+_MOST_STREAMING_OPS = 80
 
 
 class Module(NamedTuple):
@@ -29,6 +30,7 @@ class Module(NamedTuple):
     entry: str
     architecture: str
     features: str
+    optimise: bool
 
     @classmethod
     def of(cls, kernel: Kernel) -> Module:
@@ -38,7 +40,7 @@ class Module(NamedTuple):
         from cubelet.codegen.llvm.machine import Processor, assembly
 
         processor = Processor("nvptx64-nvidia-cuda", self.architecture, self.features)
-        return assembly(self.text, processor)
+        return assembly(self.text, processor, self.optimise)
 
 
 def generate(kernel: Kernel) -> str:
@@ -53,6 +55,20 @@ def is_native(op: Op, kernel: Kernel) -> bool:
     if op.code in (ops.MIN, ops.MAX) and dtype.is_float:
         return is_ampere and dtype is F32
     return _PtxGenerator.spells(op)
+
+
+def _only_streams(kernel: Kernel) -> bool:
+    """Whether it is a few ops around wide accesses. Memory bounds its speed, so LLVM's optimising
+    back end, which takes three times as long, would gain nothing over the driver's compiler."""
+    body = list(kernel.body.walk())
+    return (
+        kernel.signature.over_ndim > 0
+        and len(body) <= _MOST_STREAMING_OPS
+        and any(op.code is ops.STORE_WIDE for op in body)
+        and all(memory.space == "global" for memory in kernel.memories())
+        # The loop over the last few positions carries only its counter.
+        and all(len(op.args) == 1 for op in body if op.code is ops.LOOP)
+    )
 
 
 class _PtxGenerator(PtxPlanes):
@@ -97,7 +113,8 @@ class _PtxGenerator(PtxPlanes):
             *(f"!{number} = {node}" for node, number in self._metadata.items()),
         ]
         architecture = kernel.target.architecture + "a" * self._is_specific
-        return Module("\n".join(lines), entry, architecture, f"+ptx{ptx_version_of(kernel.target)}")
+        features = f"+ptx{ptx_version_of(kernel.target)}"
+        return Module("\n".join(lines), entry, architecture, features, not _only_streams(kernel))
 
     def _node(self, text: str) -> str:
         return f"!{self._metadata.setdefault(text, _FIRST_FREE + len(self._metadata))}"

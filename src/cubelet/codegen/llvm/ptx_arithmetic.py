@@ -81,6 +81,10 @@ class PtxArithmetic(Generator):
             return self.cast("fptrunc", product, "float")
         return self.from_table(op, x, y)
 
+    def op_copysign(self, op: Op, magnitude: Value, sign: Value) -> Value:
+        """LLVM would look through a conversion for the sign, and then need three instructions."""
+        return self.inline(f"copysign.{op.type} $0, $1, $2;", [sign.type], sign, magnitude)[0]
+
     def divisor(self, op: Op, y: Value) -> Value:
         """A GPU does not trap, and LLVM makes nothing of a zero that it cannot see."""
         return super().divisor(op, y) if op.args[1].code is ops.CONST else y

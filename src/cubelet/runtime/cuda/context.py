@@ -11,6 +11,8 @@ from functools import cached_property
 from cubelet.runtime.cuda import driver
 from cubelet.runtime.cuda.driver import Driver
 
+_MOST_GARBAGE = 256
+
 
 class Context:
     """`with context as cuda:` makes it current on this thread, then restores the caller's own."""
@@ -49,6 +51,11 @@ class Context:
         """Destroys a handle at the first wait after `owner` dies. At once would be too soon:
         queued work may use it, and a driver call could break another library's graph capture."""
         weakref.finalize(owner, self._garbage.append, (destroy, handle))
+
+    def limit_garbage(self) -> None:
+        """For a process in which only another library ever waits."""
+        if len(self._garbage) >= _MOST_GARBAGE:
+            self.wait()
 
     def order(self, earlier: int, later: int) -> None:
         """Makes the stream `later` wait, on the GPU, for the work now queued on `earlier`."""

@@ -116,6 +116,7 @@ class CudaDevice(Device):
             cuda.cuMemcpyDtoH_v2(_address(into), buffer.address + offset, into.nbytes)
 
     def load(self, compiled: Compiled) -> Program:
+        self.context.limit_garbage()
         return CudaProgram(self, compiled)
 
     def wait(self) -> None:
@@ -152,6 +153,7 @@ class CudaDevice(Device):
         return seconds
 
     def record(self, dispatches: Sequence[Dispatch]) -> Callable[[], None]:
+        self.context.limit_garbage()
         with self.context as cuda:
             graph = _capture(cuda, dispatches)
             try:

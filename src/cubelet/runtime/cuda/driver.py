@@ -39,6 +39,7 @@ class Attribute(enum.IntEnum):
 
 class Result(enum.IntEnum):
     OUT_OF_MEMORY = 2
+    NOT_INITIALIZED = 3
     NO_DEVICE = 100
     NOT_READY = 600
     INVALID_CLUSTER_SIZE = 912

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+from collections.abc import Callable
 from functools import cache
 
 from cubelet.runtime import jit
@@ -23,9 +24,10 @@ _COUNTS = "".join(
     f"  %{axis} = trunc i64 %{axis}.wide to i32\n"
     for position, axis in enumerate("xyz")
 )
-# Any failure returns non-zero with nothing launched, and the Python path then explains it.
+# A failure returns the driver's code, with nothing launched.
 _TEXT = f"""
 define i32 @launch(ptr %words, ptr %block, ptr %grid, i64 %stream) {{
+entry:
   %current.at = alloca ptr
   %parameters = alloca ptr
   store ptr null, ptr %current.at
@@ -37,7 +39,8 @@ define i32 @launch(ptr %words, ptr %block, ptr %grid, i64 %stream) {{
   %usable = icmp eq i32 %in_child, 0
   br i1 %usable, label %look, label %refuse
 refuse:
-  ret i32 1
+  %reason = phi i32 [{driver.Result.NOT_INITIALIZED:d}, %entry], [%pushed, %push]
+  ret i32 %reason
 look:
   call i32 %cuCtxGetCurrent(ptr %current.at)
   %current = load ptr, ptr %current.at
@@ -65,9 +68,14 @@ def _library() -> jit.Library:
     return jit.load(_TEXT, ["launch"], optimise=False)
 
 
-def launcher() -> int:
-    """The address of the entry."""
+def address() -> int:
     return _library()["launch"]
+
+
+@cache
+def launcher() -> Callable[..., int]:
+    """The entry, for Python to call."""
+    return ctypes.CFUNCTYPE(ctypes.c_int, *[ctypes.c_void_p] * 4)(address())
 
 
 def words(

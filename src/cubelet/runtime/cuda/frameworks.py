@@ -43,18 +43,24 @@ class Jax(Framework):
 
 
 class Torch(Framework):
+    def __init__(self) -> None:
+        # Making a stream's Python object takes longer than a launch.
+        self._streams: dict[tuple[int, int], Any] = {}
+
     def export(self, array: Any) -> Any:
         if array.is_neg() or array.is_conj():
             raise LaunchError("A lazily negated torch tensor needs .resolve_neg() first.")
         return sys.modules["torch"].utils.dlpack.to_dlpack(array.detach())
 
     def stream(self, ordinal: int) -> int:
-        return int(sys.modules["torch"].cuda.current_stream(ordinal).cuda_stream)
+        return int(sys.modules["torch"]._C._cuda_getCurrentRawStream(ordinal))
 
     def protect(self, arrays: Sequence[Any], ordinal: int) -> bool:
-        stream = sys.modules["torch"].cuda.current_stream(ordinal)
+        key = (ordinal, self.stream(ordinal))
+        if key not in self._streams:
+            self._streams[key] = sys.modules["torch"].cuda.current_stream(ordinal)
         for array in arrays:
-            array.record_stream(stream)
+            array.record_stream(self._streams[key])
         return True
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import struct
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
     from cubelet.runtime.cuda.device import CudaDevice
 
 _LOG_BYTES = 8192
+_GRID = struct.Struct("3q")
 
 
 def assemble(cuda: Driver, code: str) -> bytes:
@@ -50,32 +52,28 @@ class CudaProgram(Program):
         super().__init__(compiled)
         self._device = device
         self._context = context = device.context
-        self._units = compiled.kernel.signature.units_per_cube
-        self._shared_bytes = compiled.shared_bytes
+        units, shared_bytes = compiled.kernel.signature.units_per_cube, compiled.shared_bytes
         module = ptx.Module.of(compiled.kernel)
         with context as cuda:
-            key = ("cubin", llvmlite.__version__, device.description, *module)
+            key = ("cubin", llvmlite.__version__, device.description, *map(str, module))
             image = cache.cached(key, lambda: assemble(cuda, module.to_ptx()))
             loaded = cuda.cuModuleLoadData(image)
             context.destroy_with(self, cuda.cuModuleUnload, loaded)
-            self._function = cuda.cuModuleGetFunction(loaded, module.entry.encode())
-            if self._shared_bytes:
+            function = cuda.cuModuleGetFunction(loaded, module.entry.encode())
+            if shared_bytes:
                 attribute = driver.FUNCTION_MAX_DYNAMIC_SHARED_BYTES
-                cuda.cuFuncSetAttribute(self._function, attribute, self._shared_bytes)
-        self._words = entry.words(context, self._function, self._units, self._shared_bytes)
-        self.native = NativeEntry(entry.launcher(), ctypes.addressof(self._words))
+                cuda.cuFuncSetAttribute(function, attribute, shared_bytes)
+        self._words = entry.words(context, function, units, shared_bytes)
+        self.native = NativeEntry(entry.address(), ctypes.addressof(self._words))
 
     def launch(self, block: bytes, grid: Grid, buffers: Sequence[Buffer | None]) -> None:
         self.launch_on(DEFAULT_STREAM, block, grid)
 
     def launch_on(self, stream: int, block: bytes, grid: Grid) -> None:
         # The driver reads the block as a C struct, padding and all.
-        parameters = ctypes.byref(ctypes.c_char_p(block + bytes(-len(block) % 8)))
-        with self._context as cuda:
-            cuda.cuLaunchKernel(
-                self._function, *grid, self._units, 1, 1, self._shared_bytes,
-                stream, parameters, None,
-            )  # fmt: skip
+        padded = block + bytes(-len(block) % 8)
+        if result := entry.launcher()(self._words, padded, _GRID.pack(*grid), stream):
+            raise self._context.cuda.error("cuLaunchKernel", result)
 
     def launch_borrowed(
         self, block: bytes, grid: Grid, buffers: Sequence[Buffer | None], arrays: Sequence[Any]
