@@ -16,7 +16,7 @@ from cubelet.codegen import spirv
 
 ELEMENTS = 128 << 20
 SIDE = 8192
-TILE = 64
+TILE = 32
 MATMUL_SIDE = 4096
 MATMUL_FLOPS = 150e12
 LOADS_PER_UNIT = 16
@@ -54,8 +54,8 @@ class Tiling(NamedTuple):
     """A cube makes `rows` x `columns` of the product, `depth` terms at a time."""
 
     rows: int = 128
-    columns: int = 128
-    depth: int = 32
+    columns: int = 256
+    depth: int = 16
     plane_rows: int = 64
     plane_columns: int = 64
 
@@ -149,7 +149,7 @@ def bandwidth(device, rate):
 
     square = hx[: SIDE * SIDE].reshape(SIDE, SIDE)
     source, turned = cb.asarray(square, device=device), cb.empty((SIDE, SIDE), device=device)
-    turning = transpose[(SIDE // TILE, SIDE // TILE), (TILE, 8)]
+    turning = transpose[(SIDE // TILE, SIDE // TILE), (TILE, 4)]
     turning(source, turned)
     assert (turned.numpy() == square.T).all()
     yield result("transpose f32 8192", lambda: turning(source, turned), 2 * square.nbytes, 0.9)

@@ -126,7 +126,8 @@ def test_every_shape_of_the_hardware_and_two_that_it_lacks(device):
 
 @cb.kernel
 def count_shapes(out):
-    out[0] = len(cb.matrix_shapes())
+    if cb.UNIT_POS == 0:
+        out[0] = len(cb.matrix_shapes())
 
 
 def test_the_query_gives_the_hardware_shapes(device):
@@ -196,9 +197,9 @@ def test_a_cast_to_integers_truncates_and_saturates(device):
 
 
 @cb.kernel
-def chained(x, out):
-    s = cb.MatrixShape(16, 16, 16, cb.f16, cb.f32)
-    tile = cb.shared((16, 16), cb.f16)
+def chained(x, out, side: cb.Comptime[int]):
+    s = cb.MatrixShape(side, side, side, cb.f16, cb.f32)
+    tile = cb.shared((side, side), cb.f16)
     cb.load_b(s, x).store(tile)
     cb.sync_plane()
     b, zero = cb.load_b(s, tile), cb.fill_accumulator(s)
@@ -207,9 +208,31 @@ def chained(x, out):
 
 
 def test_a_product_becomes_an_operand(device):
-    x, out = small(cb.f16, 16, 16), np.zeros((16, 16), np.float32)
-    run(chained[1, planes(device)], device, x, out)
+    side = max((s.m for s in device.target.matrix_shapes), default=8)
+    x, out = small(cb.f16, side, side), np.zeros((side, side), np.float32)
+    run(chained[1, planes(device)], device, x, out, side)
     np.testing.assert_array_equal(out, np.linalg.matrix_power(exact(x), 3))
+
+
+@cb.kernel
+def beside_atomics(x, out):
+    s = cb.matrix_shape(cb.f16, x.dtype)
+    tile = cb.shared((s.m, s.n), cb.f32)
+    cb.load_accumulator(s, x).store(tile)
+    cb.sync_cube()
+    cb.atomic_max(tile, (1, 2), 5)
+    cb.sync_cube()
+    cb.load_accumulator(s, tile).store(out)
+    cb.sync_cube()
+    cb.atomic_max(out, (2, 1), 7)
+
+
+@pytest.mark.parametrize("dtype", [cb.f16, cb.f32])
+def test_tiles_of_memory_that_also_has_atomics(device, dtype):
+    x, out = small(dtype, SIDE, SIDE), np.zeros((SIDE, SIDE), dtype)
+    run(beside_atomics[1, planes(device)], device, x, out)
+    x[1, 2], x[2, 1] = 5, 7
+    np.testing.assert_array_equal(out[:8, :8], x[:8, :8])
 
 
 @cb.kernel

@@ -3,6 +3,8 @@
 - It turns a mask on a float's sign bit into `abs` or negation, which keep the sign of a NaN and
   flush subnormals.
 - It turns a comparison beside a sum of u64s into a saturating sum, which gives garbage.
+- It turns a shift of a widened integer by half the width less one into a signed product, which
+  negates it.
 
 A generator hides an operand by shifting it by a zero that the driver cannot foresee.
 """
@@ -25,5 +27,9 @@ def operands_to_hide(op: Op) -> tuple[int, ...]:
     if op.code in _MASKS and last.code is ops.CONST and dtype.is_integer:
         sign = 1 << dtype.bits - 1
         if last.attr % (2 * sign) == sign - (op.code is ops.AND):
+            return (1,)
+    if op.code in (ops.SHL, ops.MUL) and last.code is ops.CONST and dtype.is_integer:
+        half = dtype.bits // 2
+        if (last.attr + 1 if op.code is ops.SHL else last.attr.bit_length()) == half:
             return (1,)
     return ()

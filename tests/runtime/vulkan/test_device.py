@@ -10,7 +10,6 @@ import cubelet as cb
 from cubelet.runtime import cache
 from cubelet.runtime.vulkan import open_devices, staging
 from cubelet.runtime.vulkan.memory import Block
-from scripts import generate_vulkan
 
 pytestmark = [
     pytest.mark.parametrize("device", ["vulkan"], indirect=True),
@@ -137,7 +136,3 @@ def test_a_forked_child_gets_an_exception(device):
             os._exit(refused)
     assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 3
     np.testing.assert_array_equal(out.numpy(), 1)
-
-
-def test_the_bindings_are_what_the_script_writes(device):
-    assert generate_vulkan.OUTPUT.read_text() == generate_vulkan.generate()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from cubelet.codegen.spirv import narrow, spv
+from cubelet.codegen.spirv.disguises import disguised
 from cubelet.codegen.spirv.writer import Handlers, Writer, registrar
 from cubelet.ir import ops
 from cubelet.ir.core import Kernel, Op, OpCode
@@ -98,12 +99,13 @@ def _ordered(w: Writer, op: Op, result: int) -> int:
 
 @_handles(*(code for code, _ in _INSTRUCTIONS))
 def _instruction(w: Writer, op: Op, *args: int) -> int:
-    return w.op(_INSTRUCTIONS[op.code, op.args[0].type.element.kind], op.type, *args)
+    opcode = _INSTRUCTIONS[op.code, op.args[0].type.element.kind]
+    return w.op(opcode, op.type, *disguised(w, op, args))
 
 
 @_handles(*(code for code, _ in _FUNCTIONS))
 def _function(w: Writer, op: Op, *args: int) -> int:
-    return w.glsl(_FUNCTIONS[op.code, op.type.element.kind], op.type, *args)
+    return w.glsl(_FUNCTIONS[op.code, op.type.element.kind], op.type, *disguised(w, op, args))
 
 
 @_handles(ops.MUL, ops.DIV)

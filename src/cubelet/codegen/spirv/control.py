@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from cubelet.codegen.spirv import spv
+from cubelet.codegen.spirv.arithmetic import convert
 from cubelet.codegen.spirv.module import instruction
 from cubelet.codegen.spirv.writer import Handlers, Writer
 from cubelet.errors import Location
 from cubelet.ir import ops
 from cubelet.ir.core import Effect, Kernel, Memory, Op, Region
+from cubelet.ir.types import BOOL, U32, Type
 
 _BARRIERS = frozenset({*ops.CUBE_BARRIERS, ops.SYNC_PLANE, ops.FENCE})
 _FLOAT_MODES = {
@@ -89,18 +91,20 @@ class Emitter(Writer):
             self._line = line
             self.do(spv.OpLine, self.module.string(location.file), location.line, location.column)
 
-    def _region(self, region: Region, successor: int) -> Edge:
+    def _region(self, region: Region, successor: int, pass_on: Callable[[Op], int]) -> Edge:
         for op in region.ops:
             self._emit(op)
-        yields = list(map(self.value, region.yields))
+        yields = list(map(pass_on, region.yields))
         self.do(spv.OpBranch, successor)
         return self.label, yields
 
-    def _merge(self, label: int, results: Sequence[Op], edges: Sequence[Edge]) -> None:
+    def _merge(self, label: int, types: Sequence[Type], edges: Sequence[Edge]) -> list[int]:
         self.start_block(label)
-        for position, result in enumerate(results):
+        merged = []
+        for position, type in enumerate(types):
             sources = [word for block, values in edges for word in (values[position], block)]
-            self.ids[result] = self.op(spv.OpPhi if edges else spv.OpUndef, result.type, *sources)
+            merged.append(self.op(spv.OpPhi if edges else spv.OpUndef, type, *sources))
+        return merged
 
     def _if(self, op: Op) -> None:
         then, otherwise, merge = (self.module.new_id() for _ in range(3))
@@ -110,35 +114,48 @@ class Emitter(Writer):
         edges = []
         for label, region in zip((then, otherwise), op.regions, strict=True):
             self.start_block(label)
-            edges.append(self._region(region, merge))
-        self._merge(merge, op.results, edges)
+            edges.append(self._region(region, merge, self.value))
+        merged = self._merge(merge, [result.type for result in op.results], edges)
+        self.ids.update(zip(op.results, merged, strict=True))
+
+    def _carry(self, value: Op) -> int:
+        """Loops carry a bool as a word: NVIDIA's compiler (driver 580) can crash on one."""
+        if value.type is not BOOL:
+            return self.value(value)
+        return convert(self, self.value(value), BOOL, U32)
+
+    def _receive(self, values: Sequence[Op], carried: Sequence[int]) -> None:
+        for value, word in zip(values, carried, strict=True):
+            is_bool = value.type is BOOL
+            self.ids[value] = self.with_word(spv.OpINotEqual, word, 0, BOOL) if is_bool else word
 
     def _loop(self, op: Op) -> None:
         (region,) = op.regions
         header, body, latch, merge = (self.module.new_id() for _ in range(4))
-        before, initial = self.label, list(map(self.value, op.args))
+        types = [U32 if param.type is BOOL else param.type for param in region.params]
+        before, initial = self.label, list(map(self._carry, op.args))
         self.do(spv.OpBranch, header)
         self.start_block(header)
-        gaps = []
-        for param, value in zip(region.params, initial, strict=True):
-            self.ids[param] = self.op(spv.OpPhi, param.type, value, before, 0, latch)
+        carried, gaps = [], []
+        for type, value in zip(types, initial, strict=True):
+            carried.append(self.op(spv.OpPhi, type, value, before, 0, latch))
             gaps.append(len(self.code) - 2)
         self.do(spv.OpLoopMerge, merge, latch, spv.LoopControlNone)
         self.do(spv.OpBranch, body)
         self.start_block(body)
+        self._receive(region.params, carried)
         self._loops.append((merge, []))
-        _, yields = self._region(region, latch)
+        _, yields = self._region(region, latch, self._carry)
         for gap, value in zip(gaps, yields, strict=True):
             self.code[gap] = value
         self.start_block(latch)
         self.do(spv.OpBranch, header)
-        self._merge(merge, op.results, self._loops.pop()[1])
+        self._receive(op.results, self._merge(merge, types, self._loops.pop()[1]))
 
     def _break_if(self, op: Op) -> None:
         merge, exits = self._loops[-1]
-        condition, *values = map(self.value, op.args)
-        exits.append((self.label, values))
-        rest = self.module.new_id()
+        condition, rest = self.value(op.args[0]), self.module.new_id()
+        exits.append((self.label, list(map(self._carry, op.args[1:]))))
         self.do(spv.OpBranchConditional, condition, merge, rest)
         self.start_block(rest)
 

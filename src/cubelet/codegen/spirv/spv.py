@@ -2,6 +2,7 @@
 
 AddressingModelPhysicalStorageBuffer64 = 5348
 BuiltInLocalInvocationIndex = 29
+BuiltInNumWorkgroups = 24
 BuiltInSubgroupLocalInvocationId = 41
 BuiltInWorkgroupId = 26
 CapabilityAtomicFloat32AddEXT = 6033

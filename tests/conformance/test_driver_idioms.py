@@ -1,0 +1,79 @@
+"""Integer code that an optimising driver may mistake for another operation."""
+
+import numpy as np
+import pytest
+
+import cubelet as cb
+from tests.conformance.support import run
+
+
+@cb.kernel
+def sign_masks(x, out, sign: cb.Comptime[int]):
+    i = cb.UNIT_POS
+    bits = cb.bitcast(x[i], out.dtype)
+    out[0, i], out[1, i], out[2, i] = bits & (sign - 1), bits | sign, bits ^ sign
+
+
+@pytest.mark.parametrize(("real", "word"), [(cb.f32, cb.u32), (cb.f64, cb.u64)])
+def test_masking_the_sign_keeps_every_other_bit(device, real, word):
+    sign = 1 << word.bits - 1
+    bits = np.array([5, sign + 5, sign - 3, 2 * sign - 3], word)  # Subnormals and NaNs.
+    out = np.zeros((3, 4), word)
+    run(sign_masks[1, 4], device, bits.view(real), out, sign)
+    np.testing.assert_array_equal(out, [bits & (sign - 1), bits | sign, bits ^ sign])
+
+
+@cb.kernel
+def saturating_by_hand(x, y, out, top: cb.Comptime[int]):
+    i = cb.UNIT_POS
+    a, b = x[i], y[i]
+    out[0, i] = top if a + b < a else a + b
+    out[1, i] = cb.minimum(a, ~b) + b
+    out[2, i] = a - b if a > b else 0
+    out[3, i] = max(a, b) - b
+    p, q = cb.i64(a >> 1), cb.i64(b >> 1)
+    out[4, i] = out.dtype(p - q if p > q else 0)
+    out[5, i] = out.dtype(max(p, q) - q)
+
+
+@pytest.mark.needs("u64")
+@pytest.mark.parametrize("dtype", [cb.u32, cb.u64])
+def test_sums_that_saturate(device, dtype):
+    pairs = [(0, 0), (9, 4), (4, 9), (dtype.max, 1), (dtype.max - 7, dtype.max // 3)]
+    x, y = np.array(pairs, dtype).T.copy()
+    out = np.zeros((6, len(pairs)), dtype)
+    run(saturating_by_hand[1, len(pairs)], device, x, y, out, dtype.max)
+    expected = [(min(a + b, dtype.max), max(a - b, 0), max(a // 2 - b // 2, 0)) for a, b in pairs]
+    assert out[::2].T.tolist() == out[1::2].T.tolist() == list(map(list, expected))
+
+
+@cb.kernel
+def to_the_sign_of_the_half(x, out, shift: cb.Comptime[int]):
+    i = cb.UNIT_POS
+    wide = out.dtype(x[i])
+    out[0, i], out[1, i], out[2, i] = wide << shift, wide * (1 << shift), wide * (3 << shift - 1)
+
+
+@pytest.mark.parametrize(
+    ("narrow", "wide"), [(cb.u16, cb.i64), (cb.i32, cb.i64), (cb.u8, cb.i32), (cb.i16, cb.i32)]
+)
+def test_widening_products(device, narrow, wide):
+    x, shift = np.array([1, 6, narrow.min, narrow.max], narrow), wide.bits // 2 - 1
+    out = np.zeros((3, 4), wide)
+    run(to_the_sign_of_the_half[1, 4], device, x, out, shift)
+    np.testing.assert_array_equal(out, np.outer([2, 2, 3], x).astype(wide) << shift - 1)
+
+
+@cb.kernel
+def last_flag(x, out, n):
+    i = cb.UNIT_POS
+    flag, other = n > i, x[i] != 2
+    for _ in range(2):
+        flag = other
+    out[i] = cb.i32(flag)
+
+
+def test_a_flag_carried_through_a_loop(device):
+    out = np.zeros(4, np.int32)
+    run(last_flag[1, 4], device, np.arange(4, dtype=np.float32), out, 3)
+    assert out.tolist() == [1, 1, 0, 1]
