@@ -193,3 +193,24 @@ def test_the_vector_and_atomic_bindings_of_a_tensor_see_each_other(device, dtype
     x = cb.zeros(32 * width, dtype, device)
     mix[1, 32](x)
     assert x.numpy().tolist() == [26, 25, *[5] * (width - 2)] * 32
+
+
+def test_exhausted_memory_is_a_memory_error(device):
+    # As NVIDIA's driver reported it. Lavapipe would take the host's memory first.
+    message = (
+        "Validation Error\n\nCaused by:\n  In wgpuDeviceCreateBuffer\n    Not enough memory left."
+    )
+    device._queue._errors.append((lib.WGPUErrorType_Validation, message))
+    with pytest.raises(MemoryError):
+        device.allocate(256)
+
+
+def test_division_by_a_number_whose_reciprocal_is_subnormal(device):
+    @cb.kernel
+    def divide(x, out):
+        i = cb.ABSOLUTE_POS
+        out[0, i], out[1, i] = x[i] / x[0], x[i] / 3e38
+
+    x, out = np.float32([3e38, -1e38, 6e10, 0]), cb.empty((2, 4), cb.f32, device)
+    divide.over(4)(cb.asarray(x, device=device), out)
+    np.testing.assert_allclose(out.numpy(), [x / x[0]] * 2, rtol=4e-7)

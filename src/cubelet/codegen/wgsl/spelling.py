@@ -9,6 +9,7 @@ import numpy as np
 
 from cubelet.ir import ops
 from cubelet.ir.core import Kernel, Op, OpCode
+from cubelet.ir.fold import constant_of
 from cubelet.ir.types import BOOL, F16, F32, F64, I32, I64, U32, U64, VALUE_TYPES, DType
 
 _WORDS = (I32, U32)
@@ -99,6 +100,8 @@ ATOMIC_FUNCTIONS = {
     ops.ATOMIC_XOR: "atomicXor",
 }
 _SUFFIXES = {I32: "i", U32: "u", I64: "li", U64: "lu", F32: "f", F64: "lf"}
+# GPUs multiply by the reciprocal, which past this is subnormal and so zero.
+_LARGEST_DIVISOR = 2.0**126
 _SMALLEST_NORMAL = {F32: 2.0**-126, F64: 2.0**-1022}
 
 
@@ -119,9 +122,14 @@ def is_native(op: Op, kernel: Kernel) -> bool:
     return code is not ops.UNPACK_HALF or op.attr is F16
 
 
-def spell(op: Op, operands: list[str]) -> str:
-    """The expression for a native pure or plane op."""
+def spell(op: Op, operands: list[str], is_strict: bool) -> str:
+    """The expression for a native pure or plane op. `is_strict` is the opposite of fast maths."""
     code, dtype = op.code, op.args[0].type.element
+    if code is ops.DIV and dtype is F32 and is_strict:
+        divisor = constant_of(op.args[1])
+        if divisor is None or abs(divisor) > _LARGEST_DIVISOR:
+            scale = f"select(1f, 0.25f, abs({operands[1]}) > {_LARGEST_DIVISOR!r}f)"
+            operands = [f"({operand} * {scale})" for operand in operands]
     if code in (ops.EQ, ops.NE) and op.args[0] is op.args[1] and dtype.is_float:
         is_nan = _SPELLINGS[ops.IS_NAN, dtype].format(*operands)
         return is_nan if code is ops.NE else f"!({is_nan})"

@@ -40,6 +40,14 @@ def _is_refused_constant(op: Op) -> bool:
     return op.code is ops.SUBGROUP_SHUFFLE or all(arg.code is ops.CONST for arg in op.args)
 
 
+def _compared_floats(op: Op) -> tuple[int, ...]:
+    """The operand to disguise in a float comparison: a constant, if it has one. NVIDIA's driver
+    would turn the comparison and a choice between its operands into a `min` that drops NaN."""
+    if op.code in (ops.LT, ops.LE) and op.args[0].type.element.is_float:
+        return (0,) if op.args[0].code is ops.CONST else (1,)
+    return ()
+
+
 class _Writer:
     def __init__(self, kernel: Kernel) -> None:
         self._kernel = kernel
@@ -191,11 +199,19 @@ class _Writer:
             operands = [self._use(arg) for arg in op.args]
             if op.code is not ops.SUBGROUP_BALLOT and _is_refused_constant(op):
                 operands[-1] = self._hidden(operands[-1], op.args[-1].type.element)
-            for position in operands_to_hide(op):
-                zero = f"({self._builtin('cubes')}.x >> 31u)"
-                operands[position] = f"({operands[position]} >> {zero})"
-            text = spell(op, operands)
+            is_strict = not self._kernel.signature.fast_math
+            for k in operands_to_hide(op) or (_compared_floats(op) if is_strict else ()):
+                operands[k] = self._disguised(operands[k], op.args[k].type.element)
+            text = spell(op, operands, is_strict)
         self._line(f"let {self._define(op)} = {text};")
+
+    def _disguised(self, value: str, dtype: DType) -> str:
+        """The same value, which even the driver cannot tell."""
+        zero = f"({self._builtin('cubes')}.x >> 31u)"
+        if dtype.is_float:
+            bits = f"bitcast<u{dtype.bits}>({self._hidden(value, dtype)})"
+            return f"bitcast<{dtype}>({bits} >> {zero})"
+        return f"({value} >> {zero})"
 
     def _if(self, op: Op) -> None:
         then, otherwise = op.regions

@@ -114,7 +114,9 @@ class Queue:
         if self._errors:
             kind, message = self._errors[0]
             self._errors.clear()
-            error = MemoryError if kind == lib.WGPUErrorType_OutOfMemory else DeviceError
+            # wgpu-native calls a buffer that does not fit a validation error.
+            is_full = kind == lib.WGPUErrorType_OutOfMemory or "Not enough memory" in message
+            error = MemoryError if is_full else DeviceError
             raise error(f"wgpu could not {doing}: {message.strip()}")
 
     def create_buffer(self, nbytes: int, usage: int) -> Any:
