@@ -266,6 +266,18 @@ def rebuilt_in_a_loop(a, b):
     return values[0] * 7 + values[1] + 100 * point.x + tally.score
 
 
+TALLIES = (Tally(1, 2), Tally(3, 4), Tally(5, 6))
+
+
+@case("objects")
+def choice_among_captured_structs(a, b):
+    chosen = TALLIES[0]
+    for tally in TALLIES:
+        if tally.count == a:
+            chosen = tally
+    return chosen.score * 100 + TALLIES[b % 3].score
+
+
 @case("objects")
 def dictionary_and_choice_of_tuples(a, b):
     state = {"low": a, "high": b}

@@ -154,3 +154,14 @@ def test_magnitude_does_not_overflow(device):
     )
     run(length.over(4), device, x, out)
     np.testing.assert_allclose(out, np.hypot(*x.T), rtol=4e-7)
+
+
+def test_vector_width_follows_alignment():
+    @cb.kernel
+    def probe(x):
+        print(x.vector_width, x[1].vector_width, x[:, 1:].vector_width, x.T.vector_width)
+
+    x = cb.zeros((4, 16), cb.f16, "cpu")
+    for target, expected in (("ptx", "8 8 1 1"), ("llvm", "1 1 1 1")):
+        report, *_ = probe[1, 1].compile(x, target=target).kernel.reports[-1]
+        assert report.template == expected

@@ -138,6 +138,13 @@ def change_through_an_uncertain_alias(x, n):
     n[1] = first[0]
 
 
+@refused("`is` does not work on a list")
+def identity_of_a_choice(x, n):
+    first = [0]
+    either = first if n[0] else [1]
+    n[1] = either is first  # here
+
+
 @refused("belongs to the Python code around it")
 def change_a_captured_list(x, n):
     SEEN.append(1)  # here

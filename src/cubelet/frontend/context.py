@@ -62,6 +62,8 @@ class Context:
         self.constants: dict[Any, Memory] = {}
         self.twins: dict[int, tuple[Any, ...]] = {}
         """By `id`: the mutable objects that, at run time, may be one and the same."""
+        self.rebuilt: dict[int, Any] = {}
+        """By `id`: the objects that stand for one of several, and so have no identity."""
         self.loop_hints: dict[Any, set[Any]] = {}
 
     def register_type(self, dtype: DType) -> DType:

@@ -299,8 +299,12 @@ def _compare(op: ast.cmpop, left: Any, right: Any) -> Any:
         return found if isinstance(op, ast.In) else operators.negation(found)
     if isinstance(op, ast.Is | ast.IsNot):
         for value, other in ((left, right), (right, left)):
-            if isinstance(value, Operand) and isinstance(other, Operand | int | float):
-                raise CompileError(f"`is` does not work on {describe(value)}", hint="use `==`")
+            is_number = isinstance(value, Operand) and isinstance(other, Operand | int | float)
+            if is_number or (id(value) in current().rebuilt and type(other) is type(value)):
+                raise CompileError(
+                    f"`is` does not work on {describe(value)} whose value is chosen at run time",
+                    hint="use `==`",
+                )
         return (left is right) == isinstance(op, ast.Is)
     return operators.apply(OPERATORS[op.__class__], left, right)
 

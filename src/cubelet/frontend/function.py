@@ -40,7 +40,7 @@ class Func:
         function = self.__wrapped__
         is_importable = function.__globals__.get(function.__qualname__) is self
         if is_importable and function.__module__ != "__main__":
-            return function.__qualname__
+            return str(function.__qualname__)
         return Func, (function,)
 
 

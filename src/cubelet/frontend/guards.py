@@ -249,13 +249,16 @@ class Captures:
             return [value.__wrapped__]
         if is_own(type(value).__module__):
             return []
-        fields = _members(fields_of(value))
+        return [*self.fields(value).values(), type(value)]
+
+    def fields(self, value: Any) -> dict[str, Any]:
+        fields = fields_of(value)
         if value in self and fields:
+            members = self.capture(tuple(_members(fields)))
             self._guards[id(value), None] = CallGuard(
-                lambda: _identical(_members(fields_of(value)), fields)
+                lambda: _identical(_members(fields_of(value)), members)
             )
-            self.capture(tuple(fields))
-        return [*fields, type(value)]
+        return fields
 
     def _expose_function(self, function: FunctionType) -> None:
         if is_fixed(function.__module__):

@@ -62,8 +62,13 @@ _MAX_CONSTANT_BITS = 1 << 16
 def apply(op: Operator, *operands: Any) -> Any:
     left, right = operands[0], operands[-1]
     if left.__class__ in LEAVES and right.__class__ in LEAVES:
-        grows = op.method in ("pow", "lshift") and left.__class__ is int is right.__class__
-        if grows and right > _MAX_CONSTANT_BITS and left not in (-1, 0, 1):
+        grows = op.method in ("pow", "lshift") and isinstance(left, int)
+        if (
+            grows
+            and isinstance(right, int)
+            and right > _MAX_CONSTANT_BITS
+            and left not in (-1, 0, 1)
+        ):
             raise CompileError("this constant is too large")
         return op.function(*operands)
     attempts = [(op.method, operands), (op.reflected, operands[::-1])][: len(operands)]

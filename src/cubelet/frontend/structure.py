@@ -104,12 +104,15 @@ def flatten(value: Any, keep_whole: Container[int] = ()) -> Flat:
         return Flat(_SCALAR, [value], [])
     leaves: list[Any] = []
     mutables: list[Any] = []
+    captures = current().captures
 
     def visit(part: Any) -> Tree:
         if part.__class__ in LEAVES or isinstance(part, np.number | np.bool_):
             leaves.append(scalar(part))
             return _SCALAR
         parts = None if id(part) in keep_whole else parts_of(part)
+        if parts is None and part in captures and hasattr(type(part), "__dataclass_fields__"):
+            parts = captures.fields(part)
         if parts is None:
             return Tree(part, None)
         if is_mutable(part):
@@ -172,6 +175,7 @@ def rebuild(flats: list[Flat], leaves: list[Any]) -> Any:
             new = copy.copy(original)
         else:
             new = object.__new__(type(original))
+        current().rebuilt[id(new)] = new
         if is_mutable(original):
             copies.append(new)
         for key, child in node.children.items():

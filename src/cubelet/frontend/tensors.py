@@ -19,6 +19,7 @@ from cubelet.frontend.context import current, escape
 from cubelet.frontend.copies import copy_elements
 from cubelet.frontend.offsets import known_multiple
 from cubelet.frontend.ownership import owner_after, owner_after_index, owner_after_slice
+from cubelet.frontend.structure import same
 from cubelet.frontend.subscripts import index_value
 from cubelet.frontend.values import Runtime, Value
 from cubelet.frontend.vectors import Vec, require_width
@@ -120,6 +121,19 @@ class TensorView(Subscriptable):
     def unchecked(self) -> TensorView:
         """The same view with no bounds checks, except on the `check` device."""
         return dataclasses.replace(self, form=dataclasses.replace(self.form, is_checked=False))
+
+    @property
+    def vector_width(self) -> int:
+        """The widest `vectorized` view whose elements each move in one access: one on the CPU, and
+        where the rows are not aligned."""
+        context = current()
+        is_wide = context.kernel.target.language not in ("llvm", "check")
+        if not is_wide or not self.shape or self.form.width or not same(self.strides[-1], 1):
+            return 1
+        align = ALIGNMENT if self.memory.space == "shared" else self.memory.align
+        starts = map(index_op, (self.offset, *self.strides[:-1]))
+        multiples = (known_multiple(start, context.kernel.signature) for start in starts)
+        return max(1, min(align // self.memory.dtype.itemsize, *multiples))
 
     def vectorized(self, width: int) -> TensorView:
         """The last axis as vectors. Elements past the last whole vector are left out."""
