@@ -191,7 +191,7 @@ def replaying(device):
             increment.over(SIZE)(counts)
 
     counts = cb.zeros(SIZE, device=device)
-    with cb.graph(device) as graph:
+    with cb.graph() as graph:
         launches()
     graph.replay()
     assert (counts.numpy() == GRAPH_LENGTH).all()

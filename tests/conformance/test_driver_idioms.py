@@ -77,3 +77,18 @@ def test_a_flag_carried_through_a_loop(device):
     out = np.zeros(4, np.int32)
     run(last_flag[1, 4], device, np.arange(4, dtype=np.float32), out, 3)
     assert out.tolist() == [1, 1, 0, 1]
+
+
+@cb.kernel
+def three_way(x, out):
+    i = cb.ABSOLUTE_POS
+    out[0, i] = max(max(cb.CUBE_POS, i * -1), 1 - cb.CUBE_POS * x[i])
+    out[1, i] = min(min(x[i], -x[i]), 2)
+    out[2, i] = max(max(x[i], -x[i]), 2)
+
+
+def test_the_largest_of_three_keeps_a_negation(device):
+    x, out, i = np.arange(-4, 4, dtype=np.int32), np.zeros((3, 8), np.int32), np.arange(8)
+    run(three_way[2, 4], device, x, out)
+    expected = [np.maximum(i // 4, 1 - i // 4 * x), -abs(x), np.maximum(abs(x), 2)]
+    np.testing.assert_array_equal(out, expected)

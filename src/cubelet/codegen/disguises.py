@@ -5,6 +5,8 @@
 - It turns a comparison beside a sum of u64s into a saturating sum, which gives garbage.
 - It turns a shift of a widened integer by half the width less one into a signed product, which
   negates it.
+- It joins two maxima, or two minima, into one instruction, and loses a negation on an operand
+  (PyTorch's issue 190973).
 
 A generator hides an operand by shifting it by a zero that the driver cannot foresee.
 """
@@ -24,6 +26,8 @@ def operands_to_hide(op: Op) -> tuple[int, ...]:
     last, dtype = op.args[-1], op.args[-1].type.element
     if op.code in _COMPARISONS and dtype is U64:
         return 0, 1
+    if op.code in (ops.MIN, ops.MAX) and dtype.is_integer and dtype.bits == 32:
+        return tuple(position for position, arg in enumerate(op.args) if arg.code is op.code)
     if op.code in _MASKS and last.code is ops.CONST and dtype.is_integer:
         sign = 1 << dtype.bits - 1
         if last.attr % (2 * sign) == sign - (op.code is ops.AND):

@@ -34,7 +34,7 @@ def use_everything(device):
 
     large, out = cb.asarray(np.ones(5 << 20, np.float32), device=device), cb.zeros(1, device=device)
     assert device.time(lambda: total[4, 64](large, out))() > 0
-    with cb.graph(device) as graph:
+    with cb.graph() as graph:
         add.over(1)(out, large, (1,))
         add.over(1)(large, out, (0,) * 80)
     for _ in range(3):

@@ -2,10 +2,14 @@ import os
 import subprocess
 import sys
 
+from scripts.install_drivers import SHELL_SCRIPT
+
 LAYER_SETTINGS = {
     "VK_INSTANCE_LAYERS": "VK_LAYER_KHRONOS_validation",
     "VK_KHRONOS_VALIDATION_VALIDATE_SYNC": "true",
     "VK_KHRONOS_VALIDATION_REPORT_FLAGS": "error,warn",
+    # The layers need a newer one than NumPy would load from the system.
+    "LD_PRELOAD": str(SHELL_SCRIPT.parent / "lib/libstdc++.so.6"),
 }
 
 
