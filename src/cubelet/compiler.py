@@ -47,7 +47,8 @@ def _passes(language: Language, holds: Holds | None, optimise: bool) -> Iterator
     expand_ops = partial(expand, is_native=generator.is_native, expansion=_expansion)
     if language == "llvm":
         sweep = importlib.import_module("cubelet.passes.widen.sweep").sweep
-        yield from (lower_cubes, expand_ops, shared_layout, sweep, lower_faults, lower_loops)
+        yield from (lower_cubes, expand_ops, shared_layout, partial(sweep, holds=holds))
+        yield from (lower_faults, lower_loops)
         return
     yield coarsen if optimise else lower_over
     yield from (lower_cubes, lower_faults)

@@ -84,7 +84,10 @@ class _Lifetimes:
         """The values that need a slot."""
         self.lasting: set[Memory] = set()
         """The local arrays that outlive a barrier."""
+        self.replaces: dict[Op, Op] = {}
+        """For a value that a loop carries on: the dead parameter whose slot it can take at once."""
         self._stretch_of: dict[Op | Memory, int] = {}
+        self._last_use: dict[Op, int] = {}
         self._stretch = 0
         self._find_boundaries(kernel.body)
         known = -1
@@ -125,11 +128,20 @@ class _Lifetimes:
                 self._use(op.args[: {ops.FOR: 3, ops.LOOP: 0}.get(op.code, len(op.args))])
                 for inner in op.regions:
                     self._find_kept(inner)
+                if op.code in (ops.FOR, ops.LOOP):
+                    self._find_replacements(op)
                 self._stretch += 1
             elif op in self.per_group:
                 self._use(_operands_within(op))
                 self._define(op)
         self._use(region.yields)
+
+    def _find_replacements(self, loop: Op) -> None:
+        region = loop.regions[0]
+        own = {value for op in region.ops for value in (op, *op.results)} & self.kept
+        for param, value in zip(carried_of(loop), region.yields, strict=True):
+            if value in own and self._last_use.get(param, 0) <= self._stretch_of[value]:
+                self.replaces[value] = param
 
     def _define(self, op: Op) -> None:
         self._stretch_of.update(dict.fromkeys((op, *op.results), self._stretch))
@@ -146,9 +158,10 @@ class _Lifetimes:
 
     def _use(self, values: Iterable[Op]) -> None:
         for value in values:
-            if self._stretch_of.get(value, self._stretch) != self._stretch:
-                if value not in self.cost:
-                    self.kept.add(value)
+            self._last_use[value] = self._stretch
+            is_earlier = self._stretch_of.get(value, self._stretch) != self._stretch
+            if is_earlier and value not in self.cost:
+                self.kept.add(value)
 
 
 def _may_run_once(op: Op) -> bool:
@@ -283,7 +296,7 @@ class _Group(Rewriter):
         self._number = self.builder.with_const(ops.QUOT, first_unit, splitter.lanes)
 
     def run_ops(self, body: Sequence[Op], moves: _Moves) -> None:
-        splitter, lifetimes = self._splitter, self._splitter.lifetimes
+        splitter, lifetimes, moves = self._splitter, self._splitter.lifetimes, list(moves)
         for op in body:
             self.builder.location = op.location
             # Fetched here, not at their first use, so that all of `op`'s regions see them.
@@ -292,7 +305,10 @@ class _Group(Rewriter):
                     self.value(operand)
             self.inline(Region((), [op]))
             for value in (op, *op.results):
-                if value in lifetimes.kept:
+                if value in lifetimes.replaces:
+                    splitter.slots[value] = splitter.slots[lifetimes.replaces[value]]
+                    moves.append((value, value))
+                elif value in lifetimes.kept:
                     splitter.add_slot(value)
                     self._keep(value, self.values[value])
         for target, value in [(target, self.value(value)) for target, value in moves]:

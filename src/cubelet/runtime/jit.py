@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import os
-import threading
 from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import Any
@@ -12,14 +10,9 @@ from typing import Any
 import llvmlite
 import llvmlite.binding as llvm
 
-from cubelet.codegen.llvm.machine import Processor, compile_module, host_processor
+from cubelet.codegen.llvm.machine import Processor, compile_module, host_processor, lock
 from cubelet.runtime.cache import cached
 
-# A child must not inherit LLVM in the middle of another thread's work.
-_lock = threading.RLock()
-os.register_at_fork(
-    before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
-)
 _library_numbers = itertools.count()
 
 
@@ -57,7 +50,7 @@ def load(
     Code compiles several times sooner with `optimise` off, and keeps its values on the stack.
     """
     chosen = processor or host_processor()
-    with _lock:
+    with lock:
         code = cached(
             ["native", llvmlite.__version__, *chosen, str(optimise), text],
             lambda: compile_module(text, chosen, optimise),

@@ -108,12 +108,17 @@ class _CpuGenerator(VectorGenerator):
             return self._field(address_of(memory), U64, "ptr")
         if memory.space == "constant":
             return self.constant_array(memory)
-        if memory in self._scratch_offsets:
-            offset = self._scratch_offsets[memory]
-            return self.let("ptr", f"getelementptr i8, ptr %scratch, i64 {offset}")
         align = CACHE_LINE if memory.size * memory.dtype.itemsize >= CACHE_LINE else 16
         return self.let(
             "ptr", f"alloca [{memory.size} x {stored_type(memory.dtype)}], align {align}"
+        )
+
+    def root_of(self, memory: Memory) -> Value:
+        if memory not in self._scratch_offsets:
+            return super().root_of(memory)
+        # At each use, where it joins the instruction. At the entry it would take a register.
+        return self.let(
+            "ptr", f"getelementptr i8, ptr %scratch, i64 {self._scratch_offsets[memory]}"
         )
 
     def address(self, op: Op) -> Value:

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from typing import Any
 
 from cubelet.codegen.llvm.arithmetic import Arithmetic, column_of
 from cubelet.codegen.llvm.writer import Value, constant, lanes_of, quoted, stored_type, zero
@@ -87,7 +88,7 @@ class Generator(Arithmetic, ABC):
         for op in region.ops:
             self.suffix = self.debug_suffix(op.location)
             spell = getattr(self, "op_" + op.code.name, self.from_table)
-            result = spell(op, *[values.get(arg) or value(arg) for arg in op.args])
+            result: Any = spell(op, *[values.get(arg) or value(arg) for arg in op.args])
             if op.results:
                 values.update(zip(op.results, result, strict=True))
             elif result:

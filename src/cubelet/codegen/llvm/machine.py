@@ -2,10 +2,19 @@
 
 from __future__ import annotations
 
+import os
+import threading
 from functools import cache
 from typing import Any, NamedTuple
 
 import llvmlite.binding as llvm
+
+lock = threading.RLock()
+"""Held while LLVM works, so that a fork never copies it in the middle of another thread's call."""
+if os.name == "posix":
+    os.register_at_fork(
+        before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release
+    )
 
 
 class Processor(NamedTuple):
@@ -33,7 +42,7 @@ def _machine(processor: Processor, optimise: bool) -> Any:
     )
 
 
-def _prepared(text: str, machine: Any, optimise: bool) -> Any:
+def _prepared(text: str, machine: Any, optimise: bool, unroll: bool = False) -> Any:
     """The module, after the few passes that pay. Cubelet's own have folded, merged and hoisted,
     and LLVM's full pipeline would double the compile time and turn masks back into bits."""
     header = f'target triple = "{machine.triple}"\ntarget datalayout = "{machine.target_data}"\n'
@@ -45,6 +54,9 @@ def _prepared(text: str, machine: Any, optimise: bool) -> Any:
         passes.add_sroa_pass()
         passes.add_aggressive_dce_pass()
         passes.add_sinking_pass()
+        if unroll:
+            passes.add_loop_rotate_pass()
+            passes.add_loop_unroll_pass()
         options = llvm.create_pipeline_tuning_options(2)
         passes.run(module, llvm.create_pass_builder(machine, options))
     return module
@@ -52,13 +64,15 @@ def _prepared(text: str, machine: Any, optimise: bool) -> Any:
 
 def compile_module(text: str, processor: Processor, optimise: bool = True) -> bytes:
     """An object file."""
-    machine = _machine(processor, optimise)
-    with _prepared(text, machine, optimise) as module:
-        return bytes(machine.emit_object(module))
+    with lock:
+        machine = _machine(processor, optimise)
+        with _prepared(text, machine, optimise) as module:
+            return bytes(machine.emit_object(module))
 
 
-def assembly(text: str, processor: Processor, optimise: bool = True) -> str:
-    """`optimise` sets the level of the back end alone."""
-    machine = _machine(processor, optimise)
-    with _prepared(text, machine, True) as module:
-        return str(machine.emit_assembly(module))
+def assembly(text: str, processor: Processor, optimise: bool = True, unroll: bool = False) -> str:
+    """`optimise` sets the level of the back end alone. `unroll` heeds the loops' metadata."""
+    with lock:
+        machine = _machine(processor, optimise)
+        with _prepared(text, machine, True, unroll) as module:
+            return str(machine.emit_assembly(module))

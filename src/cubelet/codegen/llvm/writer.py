@@ -47,7 +47,7 @@ def mangled(type: str) -> str:
     """A type as the names of intrinsics spell it."""
     element, lanes = split_type(type)
     if element.startswith("ptr"):
-        element = "p" + (element.removeprefix("ptr").strip(" addrspace()") or "0")
+        element = "p" + (element.partition("(")[2].rstrip(")") or "0")
     return (f"v{lanes}" if lanes > 1 else "") + _MANGLED.get(element, element)
 
 
@@ -65,10 +65,7 @@ def stored_type(dtype: DType) -> str:
 def constant(type: str, number: Any) -> Value:
     """`number` in every lane."""
     element, lanes = split_type(type)
-    if element in _MANGLED:
-        text = "0x" + struct.pack(">d", number).hex()
-    else:
-        text = str(int(number))
+    text = "0x" + struct.pack(">d", number).hex() if element in _MANGLED else str(int(number))
     return Value(type, text if lanes == 1 else f"splat ({element} {text})")
 
 

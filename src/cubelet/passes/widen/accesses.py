@@ -9,8 +9,9 @@ from functools import partial
 from typing import NamedTuple
 
 from cubelet.ir import lane_ops, ops
-from cubelet.ir.builder import Values
+from cubelet.ir.builder import Builder, Values
 from cubelet.ir.core import Memory, Op
+from cubelet.ir.fold import constant_of
 from cubelet.ir.types import BOOL, vector
 from cubelet.passes.widen.lanes import is_full
 from cubelet.passes.widen.state import WideningState
@@ -42,7 +43,26 @@ def place_of(w: WideningState, op: Op, element: int = 0) -> Place:
             offset = b.emit(ops.ADD, offset, w.numbers(offset.type.element))
         else:
             stride = stride * w.lanes + 1
+    if stride is not None:
+        rest, constant = _without_constant(b, offset)
+        offset = b.with_const(ops.ADD, rest, constant)
     return Place(memory, offset, stride, *w.guard(op.args[1]))
+
+
+def _without_constant(b: Builder, offset: Op, depth: int = 4) -> tuple[Op, int]:
+    """Splits off a constant term, so that accesses near each other share the rest."""
+    if offset.code is ops.CONST:
+        return b.const(0, offset.type), offset.attr
+    factor = constant_of(offset.args[1]) if offset.code is ops.MUL else None
+    if depth and offset.code is ops.ADD:
+        (x, first), (y, second) = (_without_constant(b, arg, depth - 1) for arg in offset.args)
+        if first or second:
+            return b.emit(ops.ADD, x, y), first + second
+    elif depth and factor:
+        rest, constant = _without_constant(b, offset.args[0], depth - 1)
+        if constant:
+            return b.with_const(ops.MUL, rest, factor), constant * factor
+    return offset, 0
 
 
 def offsets_of(w: WideningState, place: Place) -> Op:

@@ -167,4 +167,4 @@ class Lanes:
             b.for_(start, stop, stride, (), visit_several)
         else:
             b.loop([self.bits(mask)], visit_lowest)
-        return output and self.load_all(output)
+        return self.load_all(output) if output else None

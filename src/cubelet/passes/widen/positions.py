@@ -20,6 +20,7 @@ from cubelet.passes.widen.widener import Widener
 # An output this large would leave the cache anyway, so its lines need not be read first.
 _STREAMED_BYTES = 1 << 24
 _MOST_STREAMS = 4
+_STRIP_WIDTH = 16
 # A shorter row does not repay starting its vectors on a cache line.
 _ALIGNED_ROW_BYTES = 2048
 
@@ -45,40 +46,55 @@ def coordinates(b: Builder, flat: Op, counts: Sequence[HostValue]) -> list[Op]:
 class Positions:
     def __init__(self, kernel: Kernel, b: Builder, plan: Plan, partials: Partials) -> None:
         self._kernel, self._builder, self._plan, self._partials = kernel, b, plan, partials
-        self.counts = [Slot("count", 0, axis) for axis in range(kernel.signature.over_ndim)]
+        ndim = kernel.signature.over_ndim
+        self._axes = sorted(range(ndim), key=lambda axis: axis == plan.axis)
+        """From the slowest to the fastest."""
+        self.counts = [Slot("count", 0, axis) for axis in self._axes]
         self._leaves = [leaf for leaf in kernel.leaves() if leaf.code is ops.POSITION]
-        self._shapes = {lanes: Shapes(kernel, lanes) for lanes in set(plan)}
+        self._shapes = {lanes: Shapes(kernel, lanes, plan.axis) for lanes in plan.widths}
 
     def run(self, begin: Op, end: Op) -> None:
         b = self._builder
+        zero, one = b.const(0, begin.type), b.const(1, begin.type)
         if len(self.counts) == 1 or all(leaf.attr is None for leaf in self._leaves):
-            self._row(b.const(0, begin.type), [], begin, end)
+            self._row(zero, [], begin, end)
             return
         length = b.param(self.counts[-1], begin.type.element)
+        first = b.emit(ops.QUOT, begin, length)
+        past = b.emit(ops.ADD, b.emit(ops.QUOT, b.emit(ops.SUB, end, one), length), one)
 
-        def row(number: Op) -> None:
+        def row(left: Op, right: Op, number: Op) -> None:
             origin = b.emit(ops.MUL, number, length)
-            start = b.with_const(ops.MAX, b.emit(ops.SUB, begin, origin), 0)
-            stop = b.emit(ops.MIN, b.emit(ops.SUB, end, origin), length)
+            start = b.emit(ops.MAX, b.emit(ops.SUB, begin, origin), left)
+            stop = b.emit(ops.MAX, b.emit(ops.MIN, b.emit(ops.SUB, end, origin), right), start)
             self._row(origin, coordinates(b, number, self.counts[-2::-1])[::-1], start, stop)
 
-        last = b.emit(ops.QUOT, b.with_const(ops.SUB, end, 1), length)
-        first = b.emit(ops.QUOT, begin, length)
-        b.for_(first, b.with_const(ops.ADD, last, 1), b.const(1, begin.type), (), row)
+        def strip(left: Op) -> None:
+            right = b.emit(ops.ADD, left, b.emit(ops.MIN, b.emit(ops.SUB, length, left), width))
+            b.for_(first, past, one, (), partial(row, left, right))
+
+        if self._plan.in_strips:
+            width = b.const(max(self._plan.lanes, _STRIP_WIDTH), begin.type)
+            b.for_(zero, length, width, (), strip)
+        else:
+            b.for_(first, past, one, (), partial(row, zero, length))
 
     def _row(self, origin: Op, outer: Values, start: Op, stop: Op) -> None:
-        b, (lanes, tail_lanes) = self._builder, self._plan
+        b, lanes, tail_lanes = self._builder, self._plan.lanes, self._plan.tail_lanes
         zero = b.const(0, start.type)
 
         def positions(column: Op) -> dict[Op, Op]:
-            flat, place = b.emit(ops.ADD, column, origin), [*outer, column]
+            flat, place = (
+                b.emit(ops.ADD, column, origin),
+                dict(zip(self._axes, [*outer, column], strict=False)),
+            )
             return {leaf: flat if leaf.attr is None else place[leaf.attr] for leaf in self._leaves}
 
         def run(lanes: int, streams: dict[Op, Op], column: Op, remaining: Op | None = None) -> None:
             widener = Widener(self._kernel, b, self._shapes[lanes], self._partials)
             widener.values.update(positions(column))
             widener.streams = streams
-            if remaining and lanes > 1:
+            if remaining:
                 numbers = widener.numbers(remaining.type.element)
                 widener.mask = b.emit(ops.LT, numbers, widener.splat(remaining))
             widener.region(self._kernel.body)
@@ -88,7 +104,11 @@ class Positions:
             def body(done: Op) -> None:
                 run(tail_lanes, {}, b.emit(ops.ADD, first, done), b.emit(ops.SUB, count, done))
 
-            b.for_(zero, count, b.const(tail_lanes, start.type), (), body, attr=True)
+            step = b.const(tail_lanes, start.type)
+            if tail_lanes == 1:
+                b.for_(first, b.emit(ops.ADD, first, count), step, (), partial(run, 1, {}))
+            else:
+                b.for_(zero, count, step, (), body, attr=True)
 
         length = b.emit(ops.SUB, stop, start)
         head, streams = self._align_outputs(positions(start), length)
@@ -119,7 +139,12 @@ class Positions:
             if shapes.stride(op.args[0]) == 1
         ]
         offset = recomputed(b, stores[0].args[0], positions) if stores else None
-        if not offset or any(op.regions and op.code is not ops.IF for op in kernel.body.walk()):
+        if (
+            not offset
+            or self._plan.in_strips
+            or self._plan.tail_lanes == 1
+            or any(op.regions and op.code is not ops.IF for op in kernel.body.walk())
+        ):
             return b.const(0, index), {}
         itemsize = stores[0].attr.dtype.itemsize
         address = b.param(address_of(stores[0].attr), U64)

@@ -105,7 +105,7 @@ class Shapes:
     def _scan_loop(self, op: Op) -> tuple[list[Op], list[tuple[Op, ...]]]:
         """Returns what decides when the loop ends, and what its results may be."""
         region, shapes, carried = op.regions[0], self._shapes, tuple(carried_of(op))
-        conditions = []
+        conditions: list[Op] = []
         if op.code is ops.FOR:
             start, step = self.of(op.args[0]), self.of(op.args[2])
             shapes[region.params[0]] = None

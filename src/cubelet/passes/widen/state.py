@@ -35,7 +35,7 @@ class WideningState(Lanes):
         self.passed: dict[Op, Op] = {}
         """For each varying condition checked on the way here, whether no active lane failed it."""
         self.streams: dict[Op, Op] = {}
-        """The unconditional, contiguous stores that may bypass the cache, and whether they should."""
+        """The contiguous stores that may bypass the cache, and whether they should."""
         self.locals: dict[Memory, Memory] = {}
         """Each local array, with the lanes' copies of an element side by side."""
 

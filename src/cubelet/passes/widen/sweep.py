@@ -14,25 +14,29 @@ from cubelet.errors import CompileError
 from cubelet.ir import lane_ops, ops
 from cubelet.ir.builder import Builder, Values
 from cubelet.ir.core import Kernel, Op
+from cubelet.ir.types import I32
 from cubelet.passes.barrier_split import for_each_group, split_at_barriers
 from cubelet.passes.structure import holds_any
+from cubelet.passes.widen.lockstep import in_lockstep
 from cubelet.passes.widen.partials import Partials
-from cubelet.passes.widen.plan import MOST_LANES, plan_for
+from cubelet.passes.widen.plan import MOST_LANES, Holds, plan_for
 from cubelet.passes.widen.positions import Positions, coordinates, product
 from cubelet.passes.widen.shapes import Shapes
 from cubelet.passes.widen.widener import Widener
 from cubelet.passes.widen.work import estimate_work
 
 
-def sweep(kernel: Kernel) -> Kernel:
-    plan = plan_for(kernel)
-    if plan.lanes > MOST_LANES:
-        raise CompileError(f"a plane on the CPU has at most {MOST_LANES} units", kernel.location)
+def sweep(kernel: Kernel, holds: Holds | None = None) -> Kernel:
+    """`holds` tells of the launch at hand. It guides choices, and nothing is assumed from it."""
+    plan = plan_for(kernel, holds)
+    _check_sizes(kernel, plan.lanes)
     b, signature, work = Builder(), kernel.signature, estimate_work(kernel)
+    if signature.units_per_cube > plan.lanes:
+        kernel = in_lockstep(kernel)
     b.location = kernel.location
     begin = b.leaf(lane_ops.WORK_BEGIN, signature.index_type)
     end = b.leaf(lane_ops.WORK_END, signature.index_type)
-    partials = Partials(kernel, b, b.emit(ops.SUB, end, begin), dict.fromkeys(plan))
+    partials = Partials(kernel, b, b.emit(ops.SUB, end, begin), plan.widths)
     if signature.over_ndim:
         positions = Positions(kernel, b, plan, partials)
         positions.run(begin, end)
@@ -44,6 +48,19 @@ def sweep(kernel: Kernel) -> Kernel:
         grid = (product(kernel.grid), work, 1)
     partials.flush()
     return dataclasses.replace(kernel, body=b.region, signature=signature, grid=grid)
+
+
+def _check_sizes(kernel: Kernel, lanes: int) -> None:
+    if lanes > MOST_LANES:
+        raise CompileError(f"a plane on the CPU has at most {MOST_LANES} units", kernel.location)
+    copies = lanes + kernel.signature.units_per_cube
+    for memory in kernel.memories():
+        if memory.space == "local" and memory.size * copies > I32.max:
+            raise CompileError(
+                f"a local array of {memory.size:,} elements for each unit is too large",
+                memory.location or kernel.location,
+                "use a tensor, with a row for each unit",
+            )
 
 
 def _cube(kernel: Kernel, b: Builder, shapes: Shapes, partials: Partials, flat: Op) -> None:

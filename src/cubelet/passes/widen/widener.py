@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -22,6 +23,7 @@ from cubelet.passes.widen.state import WideningState
 
 # An arm of this few pure ops costs less than testing whether any lane takes it.
 _UNTESTED_OPS = 10
+_UNROLLED_OPS = 160
 _OPS_BEFORE_A_TEST = 24
 # Each unmasked path is one more copy of the code inside it.
 _NESTED_FAST_PATHS = 3
@@ -79,6 +81,8 @@ class Widener(WideningState):
             return plane_op(self, op)
         if code is ops.IF:
             return self._divergent_if(op) if op in self.shapes.divergent else self._uniform_if(op)
+        if op.regions and (counters := _unrolled_counters(op)) is not None:
+            return self._unrolled(op, counters)
         if op.regions:
             return self._divergent_loop(op) if op in self.shapes.divergent else self._loop(op)
         if code is ops.BREAK_IF:
@@ -165,21 +169,18 @@ class Widener(WideningState):
 
     def _both_arms(self, op: Op) -> Values:
         condition = self.value(op.args[0])
-        then = self._arm(op, op.regions[0], condition)
-        otherwise = self._arm(op, op.regions[1], self.builder.not_(condition))
+        then, otherwise = self._arm(op, True), self._arm(op, False)
         return [self.select(condition, x, y) for x, y in zip(then, otherwise, strict=True)]
 
-    def _arm(self, op: Op, arm: Region, condition: Op) -> Values:
-        mask = self.both(self.mask, condition)
-        is_cheap = len(arm.ops) <= _UNTESTED_OPS and all(
-            inner.code.effect is Effect.PURE for inner in arm.ops
-        )
+    def _arm(self, op: Op, truth: bool) -> Values:
+        b, arm, condition = self.builder, op.regions[not truth], self.value(op.args[0])
+        mask = self.both(self.mask, condition if truth else b.not_(condition))
+        taken, skipped = partial(self._yields, arm, op.results), partial(self._zeros, op.results)
         with self._masked(mask):
-            return self.builder.if_(
-                self.builder.true if is_cheap else self.any(mask),
-                lambda: self._yields(arm, op.results),
-                lambda: self._zeros(op.results),
-            )
+            if len(arm.ops) <= _UNTESTED_OPS and all(map(_is_pure, arm.ops)):
+                return taken()
+            is_empty = self.surely(op.args[0], not truth)
+            return b.if_(is_empty, skipped, lambda: b.if_(self.any(mask), taken, skipped))
 
     def _zeros(self, models: Values) -> list[Op]:
         return [self.filled(0, model.type.element) for model in models]
@@ -193,6 +194,14 @@ class Widener(WideningState):
             region.yields = tuple(body(*region.params))
         b.location = op.location
         return b.close_loop(ops.FOR if bounds else ops.LOOP, (*bounds, *initial), region, attr)
+
+    def _unrolled(self, op: Op, counters: range) -> Values:
+        carried = carried_of(op)
+        state = self._shaped(carried, initial_of(op))
+        for number in counters:
+            counter = self.builder.const(number, op.args[0].type)
+            state = self._yields(op.regions[0], carried, [counter, *state])
+        return state
 
     def _loop(self, op: Op) -> Values:
         """One that all lanes leave together. Its values take the shapes of its results."""
@@ -228,8 +237,7 @@ class Widener(WideningState):
         # Testing for an empty mask after the last few ops leaves fewer values live at the branch.
         last = loop.op.regions[0].ops[-_OPS_BEFORE_A_TEST:]
         is_pure_after = op in last and all(
-            later.code.effect is Effect.PURE or later.code is ops.BREAK_IF
-            for later in last[last.index(op) :]
+            _is_pure(later) or later.code is ops.BREAK_IF for later in last[last.index(op) :]
         )
         self._leave(loop, results, reduce(either, shared), reduce(either, own), is_pure_after)
 
@@ -347,6 +355,32 @@ def _alternatives(
             term for arg in condition.args for term in _alternatives(arg, truth, shapes, depth - 1)
         ]
     return [(condition, truth)]
+
+
+def _unrolled_counters(loop: Op) -> range | None:
+    """The counter's values, if the loop is small enough to unroll, with all those inside it."""
+    counters = _counters(loop)
+    return counters if counters is not None and _unrolled_ops(loop) <= _UNROLLED_OPS else None
+
+
+def _counters(loop: Op) -> range | None:
+    if loop.code is not ops.FOR or any(bound.code is not ops.CONST for bound in loop.args[:3]):
+        return None
+    return range(*(bound.attr for bound in loop.args[:3])) if loop.args[2].attr else None
+
+
+def _unrolled_ops(op: Op) -> float:
+    if op.code is ops.BREAK_IF or op.code in ops.CUBE_BARRIERS:
+        return math.inf
+    inner = 1 + sum(_unrolled_ops(inner) for region in op.regions for inner in region.ops)
+    if op.code is ops.IF or not op.regions:
+        return inner
+    counters = _counters(op)
+    return math.inf if counters is None else inner * max(len(counters[: _UNROLLED_OPS + 1]), 1)
+
+
+def _is_pure(op: Op) -> bool:
+    return op.code.effect is Effect.PURE
 
 
 def _masked_accesses(region: Region) -> int:

@@ -46,14 +46,14 @@ def _work_of(region: Region) -> HostValue:
                 terms.append(work)
     if len(terms) > _MOST_TERMS:
         return WORK_WORTH_A_THREAD
-    return reduce(partial(_combine, "add"), terms, fixed)
+    return reduce(partial(_combine, "add"), [*terms, fixed])
 
 
 def _work_of_loop(loop: Op) -> HostValue:
     """Takes a range to start at zero, or to end there if it descends."""
     step = constant_of(loop.args[2]) if loop.code is ops.FOR else None
     length = _rough_value(loop.args[step > 0]) if step else None
-    if length is None:
+    if not step or length is None:
         return WORK_WORTH_A_THREAD
     passes = _combine("floordiv", length, abs(step)) if abs(step) > 1 else length
     start = _rough_value(loop.args[step < 0])

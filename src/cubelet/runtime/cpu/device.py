@@ -51,7 +51,7 @@ class CpuDevice(Device):
 
     @cached_property
     def _scheduler(self) -> Scheduler:
-        return Scheduler(self.limits.multiprocessors, "x86" in self.target.features)
+        return Scheduler(self.limits.multiprocessors)
 
     def allocate(self, nbytes: int) -> Buffer:
         memory = np.empty(nbytes + CACHE_LINE, np.uint8)

@@ -8,6 +8,7 @@ import threading
 from pathlib import Path
 from string import Template
 
+from cubelet.codegen.llvm.machine import Processor, host_processor
 from cubelet.errors import DeviceError
 from cubelet.passes.widen.plan import CACHE_LINE
 from cubelet.passes.widen.work import WORK_WORTH_A_THREAD
@@ -25,6 +26,10 @@ _CONSTANTS = {
     # About 100 µs: a worker is still awake for the next launch of a Python loop.
     "SPINS": 4096,
     "NAP_MICROSECONDS": 20,
+}
+_PAUSES = {
+    "x86_64": "call void @llvm.x86.sse2.pause()",
+    **dict.fromkeys(("aarch64", "arm64"), "call void @llvm.aarch64.hint(i32 1)"),
 }
 
 _Launch = ctypes.PYFUNCTYPE(
@@ -57,8 +62,8 @@ def thread_count() -> int:
     return int(text)
 
 
-def module_text(is_x86: bool) -> str:
-    pause = "call void @llvm.x86.sse2.pause()" if is_x86 else "call void @llvm.aarch64.hint(i32 1)"
+def module_text(processor: Processor) -> str:
+    pause = _PAUSES.get(processor.triple.partition("-")[0], "")
     template = Template(Path(__file__).with_suffix(".ll").read_text())
     return template.substitute(_CONSTANTS, PAUSE=pause)
 
@@ -66,8 +71,8 @@ def module_text(is_x86: bool) -> str:
 class Scheduler:
     """Workers start when a launch first needs them, and again after a fork."""
 
-    def __init__(self, threads: int, is_x86: bool) -> None:
-        library = jit.load(module_text(is_x86), ["launch", "reset"])
+    def __init__(self, threads: int) -> None:
+        library = jit.load(module_text(host_processor()), ["launch", "reset"])
         self.entry = library["launch"]
         self.launch = _Launch(self.entry)
 
