@@ -55,7 +55,9 @@ def main() -> None:
 
     shape, side = (options.size, options.size), max(options.size // 8, STEPS)
     field = da.random.default_rng(0).random(shape, np.float32, chunks=side)
-    result = field.map_overlap(advance, depth=STEPS, boundary="none", meta=np.float32([[]]))
+    result = field.map_overlap(
+        advance, depth=STEPS, boundary="none", meta=np.empty((0, 0), np.float32)
+    )
     with Client(n_workers=2, threads_per_worker=1, dashboard_address=None) as client:
         victim = min(client.run(os.getpid).values())
         start = time.perf_counter()

@@ -10,7 +10,7 @@ import pytest
 import cubelet as cb
 from cubelet.launch import observers, variants
 from cubelet.launch.call import Call
-from tests.runtime.recording import RecordingDevice
+from tests.runtime.recording import RecordingDevice, RecordingProgram
 
 
 def copying():
@@ -74,6 +74,17 @@ def test_an_observer_gets_its_own_threads_launches_hot_or_not():
     assert out.sum() == 3
 
 
+def test_launches_on_behalf_of_foreign_arrays_borrow_them(monkeypatch):
+    k, x, owner, borrowed = copying(), cb.empty(3, device=RecordingDevice()), object(), []
+    monkeypatch.setattr(RecordingProgram, "launch_borrowed", lambda *args: borrowed.append(args[4]))
+    for _ in range(40):
+        k.over(3)(x, x)
+    with observers.on_behalf_of([owner]):
+        k.over(3)(x, x)
+    k.over(3)(x, x)
+    assert (borrowed, len(x.device.launches)) == ([[owner]], 41)
+
+
 def test_a_fault_on_the_host_is_raised_in_the_thread_that_caused_it():
     k, barrier = copying(), threading.Barrier(4)
 
@@ -103,12 +114,12 @@ def test_an_interrupt_ends_a_long_launch(warm_launches):
     x = np.zeros(3, np.float32)
     for _ in range(warm_launches):
         spin[2, 1](x, 1)
-    previous = signal.signal(signal.SIGALRM, signal.default_int_handler)
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
         with pytest.raises(KeyboardInterrupt):
-            signal.setitimer(signal.ITIMER_REAL, 0.1)
+            threading.Timer(0.1, signal.raise_signal, [signal.SIGINT]).start()
             spin[60_000, 1](x, 1_000_000)
     finally:
-        signal.signal(signal.SIGALRM, previous)
+        signal.signal(signal.SIGINT, previous)
     spin[2, 1](x, 100)
     assert x.tolist() == [0, 2, 2]

@@ -75,9 +75,8 @@ def test_a_type_that_cubelet_lacks_is_refused():
 def test_every_device_exports_a_copy_to_the_host(device):
     tensor = cb.asarray(np.arange(6, dtype=np.int32), device=device)
     array = np.from_dlpack(tensor[::2], device="cpu", copy=True)
-    array += 1
-    assert array.tolist() == [1, 3, 5]
-    assert tensor.tolist() == list(range(6))
+    tensor[...] = -1
+    assert array.tolist() == [0, 2, 4]
 
 
 @pytest.mark.parametrize("device", ["check"], indirect=True)

@@ -14,6 +14,7 @@ import numpy as np
 
 from cubelet.errors import CompileError
 from cubelet.ir.types import BOOL, INDEX, DType, as_dtype
+from cubelet.runtime.creation import is_array_type
 from cubelet.runtime.tensor import Tensor
 
 _T = TypeVar("_T")
@@ -31,6 +32,10 @@ class Expected(NamedTuple):
     parts: tuple[Expected, ...] = ()
     repeated: bool = False
     """Of `items`: any number of them, each like the one part."""
+
+    @property
+    def choices(self) -> tuple[Expected, ...]:
+        return self.parts if self.kind == "either" else (self,)
 
     def __str__(self) -> str:
         match self.kind:
@@ -91,7 +96,7 @@ def _expected_by_class(kind: Any) -> Expected:
         return Expected("number", _NUMBERS[kind])
     if kind in _NUMPY_NUMBERS:
         return Expected("number", as_dtype(kind))
-    return Expected("tensor") if hasattr(kind, "__dlpack__") else Expected("instance", kind)
+    return Expected("tensor") if is_array_type(kind) else Expected("instance", kind)
 
 
 def _evaluate(text: str, namespace: Mapping[str, Any]) -> Any:

@@ -16,7 +16,7 @@ from cubelet.errors import LaunchError
 from cubelet.ir.types import BOOL, I64, INDEX, DType, as_dtype
 from cubelet.launch.annotations import ANY, Expected, expected_of_fields
 from cubelet.launch.keys import key_of
-from cubelet.runtime.creation import as_view
+from cubelet.runtime.creation import as_view, is_array_type
 from cubelet.runtime.tensor import Tensor
 
 _DEEPEST = 32
@@ -80,17 +80,24 @@ class Bound:
         return len(self.arguments) - 1
 
     def _take(self, name: str, value: Any, expected: Expected, depth: int = 0) -> Pattern:
-        if not accepts(expected, value):
-            raise _mismatch(name, expected, value)
-        choices = expected.parts if expected.kind == "either" else (expected,)
-        declared, expected = expected, next(one for one in choices if accepts(one, value))
+        declared, choices = expected, expected.choices
+        for expected in choices:
+            if accepts(expected, value):
+                break
+        else:
+            raise _mismatch(name, declared, value)
         if expected.kind in ("comptime", "literal"):
             return Constant(value)
         if expected.kind == "number":
             return self.add(name, _number(name, value, expected.detail))
         if (tensor := view_of(name, value)) is not None:
-            dtypes = {one.detail for one in choices if one.kind == "tensor"}
-            if expected.kind == "tensor" and not dtypes & {None, tensor.dtype}:
+            if (
+                expected.kind == "tensor"
+                and expected.detail
+                and not any(
+                    one.kind == "tensor" and one.detail in (None, tensor.dtype) for one in choices
+                )
+            ):
                 raise _mismatch(name, declared, value)
             if tensor is not value:
                 self.borrowed.append(value)
@@ -124,7 +131,7 @@ def accepts(expected: Expected, value: Any, comptime: bool = False) -> bool:
     """Whether `value` is of the right kind. Element types and run-time items are left out."""
     match expected.kind:
         case "tensor":
-            return hasattr(type(value), "__dlpack__")
+            return is_array_type(value.__class__)
         case "number":
             return _is_number_for(expected.detail, value)
         case "instance":
@@ -217,7 +224,7 @@ def _rebuild(pattern: Pattern, stand_ins: Sequence[Any]) -> Any:
 
 
 def _describe(value: Any) -> str:
-    if hasattr(type(value), "__dlpack__"):
+    if is_array_type(value.__class__):
         return f"an array of {value.dtype}"
     if isinstance(value, int) and value.bit_length() > 128:
         return f"an int of {value.bit_length()} bits"

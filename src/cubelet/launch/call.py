@@ -20,6 +20,7 @@ from cubelet.runtime.tensor import Tensor
 
 _COUNTS = "cube_count"
 MOST_UNITS = 1 << 62
+_tensor_argument = lru_cache(maxsize=1024)(TensorArgument)
 _geometry_of = lru_cache(maxsize=1024)(facts.geometry_of)
 
 
@@ -114,7 +115,7 @@ class Call:
                 arguments.append(ScalarArgument(name, dtype))
             else:
                 dtype = value.form.dtype
-                arguments.append(self._tensor_argument(position, groups[position], target))
+                arguments.append(self._describe(position, groups[position], target))
             if dtype is not None and dtype is not INDEX and dtype not in target.dtypes:
                 raise LaunchError(f"argument {name!r} has type {dtype}, which this device lacks")
         ints = [n.value for n in self.bound.arguments if type(n) is Number and n.dtype is INDEX]
@@ -137,9 +138,9 @@ class Call:
             fast_math=options.fast_math,
         )
 
-    def _tensor_argument(self, position: int, group: int, target: Target) -> TensorArgument:
+    def _describe(self, position: int, group: int, target: Target) -> TensorArgument:
         geometry, address, *_ = self.placed[position]
-        return TensorArgument(
+        return _tensor_argument(
             self.bound.names[position],
             self.tensors[position].form.dtype,
             len(geometry.shape),

@@ -44,10 +44,12 @@ def assign(target: Tensor, value: Any) -> None:
 
 
 def _fill(target: Tensor, element: np.ndarray[Any, Any]) -> None:
+    if _numpy_can_serve(target):
+        transfer.host_view(target)[...] = element
+        return
     is_cheap = target.nbytes <= _SENT_BYTES or target.device.target.language == "check"
-    is_sent = is_cheap and target.is_contiguous and not observers.of_thread.stack
-    if is_sent or _numpy_can_serve(target):
-        transfer.upload(np.broadcast_to(element, target.shape), target)
+    if is_cheap and _needs_no_launch(target):
+        transfer.upload(element.repeat(target.size), target)
         return
     from cubelet.launch.copy_kernels import fill
 
@@ -56,8 +58,13 @@ def _fill(target: Tensor, element: np.ndarray[Any, Any]) -> None:
 
 
 def _numpy_can_serve(target: Tensor) -> bool:
-    """A graph or a profile sees only launches."""
-    return target.device.is_host and target.is_contiguous and not observers.of_thread.stack
+    return target.device.is_host and _needs_no_launch(target)
+
+
+def _needs_no_launch(target: Tensor) -> bool:
+    """Only launches are seen by a graph or a profile, and follow another library's stream."""
+    thread = observers.of_thread
+    return target.is_contiguous and not thread.stack and not thread.owners
 
 
 def _as_bits(tensor: Tensor) -> Tensor:

@@ -170,12 +170,15 @@ class Kernel:
             if parameter.kind is parameter.VAR_POSITIONAL:
                 one = Expected("items", tuple, (one,), repeated=True)
             elif parameter.default is None:
-                one = Expected("either", parts=(*_choices(one), expected_by(None, {})))
+                one = Expected("either", parts=(*one.choices, expected_by(None, {})))
             expected[name] = ANY if parameter.kind is parameter.VAR_KEYWORD else one
         return expected
 
     def bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Bound:
-        return Bound(match_parameters(self.parameters, args, kwargs), self._expected)
+        expected, code = self._expected, self.function.__code__
+        if not kwargs and len(args) == len(expected) == code.co_argcount:
+            return Bound(dict(zip(expected, args, strict=True)), expected)
+        return Bound(match_parameters(self.parameters, args, kwargs), expected)
 
     def _launch(
         self, route: Route, extent: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
@@ -203,10 +206,6 @@ class Kernel:
             call.check_writes(trace.traced.written)
             if not call.copy_overlapped_inputs(trace.traced.written):
                 return self.variants.variant_for(trace, call, device)
-
-
-def _choices(expected: Expected) -> tuple[Expected, ...]:
-    return expected.parts if expected.kind == "either" else (expected,)
 
 
 @overload

@@ -55,7 +55,7 @@ def _renamed(code: CodeType, name: str) -> CodeType:
 def reduce_kernel(kernel: Kernel) -> str | tuple[Any, ...]:
     module = kernel.function.__module__
     if module != "__main__" and getattr(sys.modules.get(module), kernel.__qualname__, 0) is kernel:
-        return kernel.__qualname__
+        return str(kernel.__qualname__)
     payload = io.BytesIO()
     _Pickler(payload, kernel).dump((kernel.function, kernel.options, kernel.scope))
     return _rebuild, (payload.getvalue(),)

@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
+import itertools
 import struct
-from collections import OrderedDict
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable
 from functools import cached_property, partial
+from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
 from cubelet.ir import ops
-from cubelet.ir.host import Slot, evaluate
+from cubelet.ir.host import Slot
 from cubelet.ir.signature import Signature
 from cubelet.ir.target import Target
 from cubelet.ir.types import F32, DType
 from cubelet.launch import observers
 from cubelet.launch.binding import Group
 from cubelet.launch.call import Call
+from cubelet.launch.formulas import Formulas
 from cubelet.runtime.device import Device, Dispatch
 from cubelet.runtime.locks import ForkSafeLock
 
@@ -29,12 +31,11 @@ KEPT_TRACES = 8
 ASSUMING_VARIANTS = 3
 """Of one trace. The next assumes nothing about the launch, so it is the last."""
 
+_clock = itertools.count()
 _FORMATS = {"i32": "I", "u32": "I", "i64": "Q", "u64": "Q", "f32": "f", "f64": "d"}
 
 
-def trace_call(
-    function: Callable[..., Any], call: Call, signature: Signature, target: Target
-) -> Traced:
+def trace_call(function: FunctionType, call: Call, signature: Signature, target: Target) -> Traced:
     from cubelet.frontend.trace import trace
 
     return trace(function, signature, target, call.bound.assemble)
@@ -60,6 +61,14 @@ class Variant:
         self.slow_launches = 0
         self.launchers_built = 0
         self._packer = _packer_for(compiled)
+        self._assumptions = Formulas(compiled.kernel.assumptions)
+        self._numbers = Formulas(
+            [*compiled.kernel.grid, *(f.value for f in compiled.layout.fields)]
+        )
+        self._dtypes = [field.dtype for field in compiled.layout.fields]
+
+    def fits(self, call: Call) -> bool:
+        return min(self._assumptions.evaluate(call.read), default=0) >= 0
 
     def dispatch_for(self, call: Call) -> Dispatch:
         def read(slot: Slot) -> Any:
@@ -67,9 +76,8 @@ class Variant:
                 return self.device.faults.address()
             return self.number if slot.kind == "program" else call.read(slot)
 
-        fields = self.compiled.layout.fields
-        block = self._packer.pack(*[_stored(evaluate(f.value, read), f.dtype) for f in fields])
-        x, y, z = (evaluate(count, read) for count in self.compiled.kernel.grid)
+        x, y, z, *fields = self._numbers.evaluate(read)
+        block = self._packer.pack(*map(_stored, fields, self._dtypes))
         buffers = [getattr(argument, "buffer", None) for argument in call.bound.arguments]
         return Dispatch(self.program, block, (x, y, z), buffers)
 
@@ -131,21 +139,26 @@ class Trace:
         self.traced = traced
         self.pattern = pattern
         self.variants: tuple[Variant, ...] = ()
+        self.last_use = next(_clock)
 
     def is_current(self) -> bool:
         return all(guard.holds() for guard in self.traced.guards)
 
     def find(self, call: Call) -> Variant | None:
         for variant in self.variants:
-            if all(map(call.holds, variant.compiled.kernel.assumptions)):
+            if variant.fits(call):
                 return variant
         return None
 
 
+def _last_use(entry: tuple[Hashable, tuple[Trace, ...]]) -> int:
+    return max(trace.last_use for trace in entry[1])
+
+
 class Variants:
-    def __init__(self, function: Callable[..., Any]) -> None:
+    def __init__(self, function: FunctionType) -> None:
         self._function = function
-        self._traces: OrderedDict[Hashable, tuple[Trace, ...]] = OrderedDict()
+        self._traces: dict[Hashable, tuple[Trace, ...]] = {}
         self._lock = ForkSafeLock()
 
     def __len__(self) -> int:
@@ -155,16 +168,16 @@ class Variants:
     def trace_for(self, call: Call, signature: Signature, device: Device) -> Trace:
         key = (device, signature, call.bound.pattern)
         with self._lock:
-            traces = self._traces.pop(key, ())
-            if traces:
-                self._traces[key] = traces  # Now the most recently used.
+            traces = self._traces.get(key, ())
             for trace in traces:
                 if trace.is_current():
+                    trace.last_use = next(_clock)
                     return trace
             trace = Trace(trace_call(self._function, call, signature, device.target), key[2])
             self._traces[key] = (trace, *traces)[:KEPT_TRACES]
             if len(self._traces) > KEPT_SIGNATURES:
-                self._traces.popitem(last=False)
+                oldest, _ = min(self._traces.items(), key=_last_use)
+                del self._traces[oldest]
             return trace
 
     def variant_for(self, trace: Trace, call: Call, device: Device) -> Variant:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from functools import cache
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -27,7 +27,6 @@ DeviceLike = str | Device | None
 
 _REMEMBERED_PLANS = 4096
 _plans: dict[tuple[Any, Any, Any], tuple[Form, int]] = {}
-_element_of = cache(element_type)
 
 
 def empty(shape: Any, dtype: Any = F32, device: DeviceLike = None) -> Tensor:
@@ -35,9 +34,10 @@ def empty(shape: Any, dtype: Any = F32, device: DeviceLike = None) -> Tensor:
     if device is None:
         device = registry.device()
     try:
-        form, size = _plans[shape, dtype, device]
-    except (KeyError, TypeError):
-        form, size = _plan(shape, dtype, device)
+        plan = _plans.get((shape, dtype, device))
+    except TypeError:  # The shape is a list or an array.
+        plan = None
+    form, size = plan or _plan(shape, dtype, device)
     lease = form.device.pool.lease(size)
     buffer = lease.buffer
     return Tensor(form, buffer.address, buffer, lease)
@@ -95,7 +95,7 @@ def asarray(obj: Any, dtype: Any = None, device: DeviceLike = None) -> Tensor:
     where its dtype and device are the ones asked for.
     """
     element = None if dtype is None else element_type(dtype)
-    if not isinstance(obj, np.ndarray | Tensor) and hasattr(obj, "__dlpack__"):
+    if not isinstance(obj, np.ndarray | Tensor) and is_array_type(obj.__class__):
         obj = from_dlpack(obj)
         if obj.device.is_host:
             obj = np.asarray(obj)
@@ -121,6 +121,12 @@ def from_dlpack(array: Any) -> Tensor:
     return dlpack.adopt(array)
 
 
+@lru_cache(maxsize=256)
+def is_array_type(kind: type) -> bool:
+    """NumPy's scalars offer DLPack too, but are numbers."""
+    return hasattr(kind, "__dlpack__") and not issubclass(kind, np.generic)
+
+
 def as_view(obj: Any) -> Tensor | None:
     """Any kind of array as a tensor for one launch, with no copy; `None` for other objects.
 
@@ -130,7 +136,7 @@ def as_view(obj: Any) -> Tensor | None:
         return obj
     if isinstance(obj, np.ndarray):
         return _view_of_numpy(obj)
-    if not hasattr(type(obj), "__dlpack__"):
+    if not is_array_type(obj.__class__):
         return None
     from cubelet.runtime import dlpack
 
@@ -142,7 +148,7 @@ def _view_of_numpy(array: NDArray[Any]) -> Tensor:
         raise TypeError("a kernel would ignore its mask. Pass its .filled() or .data")
     if not array.dtype.isnative:
         raise TypeError("its bytes are swapped. Convert it with .astype(dtype.newbyteorder('='))")
-    dtype, size = _element_of(array.dtype), array.itemsize
+    dtype, size = element_type(array.dtype), array.itemsize
     if not array.flags.aligned:
         raise BufferError(f"its elements are not aligned to their size of {size} bytes. Copy it")
     address, read_only = array.__array_interface__["data"]

@@ -13,6 +13,7 @@ from typing import Any
 from cubelet.errors import DeviceError
 from cubelet.ir.types import BF16, BOOL, STORAGE_TYPES, DType
 from cubelet.runtime import registry, transfer
+from cubelet.runtime.cuda import frameworks
 from cubelet.runtime.device import Device
 from cubelet.runtime.pool import Lease
 from cubelet.runtime.strides import dense_strides
@@ -22,7 +23,6 @@ CPU, CUDA, CUDA_HOST, CUDA_MANAGED = 1, 2, 3, 13
 _DEVICE_TYPES = {"llvm": CPU, "check": CPU, "ptx": CUDA, "spirv": 7, "wgsl": 15}
 _VERSION = (1, 0)
 _READ_ONLY = 1
-_LEGACY_STREAM = 1
 
 
 class DLTensor(ctypes.Structure):
@@ -128,28 +128,22 @@ class _Imported:
 
 def borrow(array: Any) -> Tensor:
     """Another library's array as a tensor for one launch, which follows that library's stream."""
-    if array.__dlpack_device__()[0] in (CUDA, CUDA_MANAGED):
-        from cubelet.runtime.cuda import frameworks
-
-        return _tensor_in(frameworks.export(array), not frameworks.is_read_only(array))
-    return _tensor_in(_capsule_of(array, None), _may_write(array))
+    capsule = frameworks.export(array) if _is_on_cuda(array) else _capsule_of(array, None)
+    return _tensor_in(capsule, array)
 
 
 def adopt(array: Any) -> Tensor:
     """Another library's array as a tensor for good, used on Cubelet's own stream."""
-    if array.__dlpack_device__()[0] not in (CUDA, CUDA_MANAGED):
+    if not _is_on_cuda(array):
         return borrow(array)
-    tensor = _tensor_in(_capsule_of(array, _LEGACY_STREAM), _may_write(array))
-    assert isinstance(tensor.owner, _Imported)
-    weakref.finalize(
-        tensor.owner, tensor.device.keep_until_done, tensor.owner.capsule
-    ).atexit = False
+    capsule = _capsule_of(array, frameworks.LEGACY_DEFAULT_STREAM)
+    tensor = _tensor_in(capsule, array)
+    weakref.finalize(tensor.owner, tensor.device.keep_until_done, capsule).atexit = False
     return tensor
 
 
-def _may_write(array: Any) -> bool:
-    # JAX's arrays are immutable, but its capsules are of the old kind, which cannot say so.
-    return not type(array).__module__.startswith("jax")
+def _is_on_cuda(array: Any) -> bool:
+    return array.__dlpack_device__()[0] in (CUDA, CUDA_MANAGED)
 
 
 def _capsule_of(array: Any, stream: int | None) -> Any:
@@ -163,7 +157,7 @@ def _capsule_of(array: Any, stream: int | None) -> Any:
         return array.__dlpack__(stream=stream)
 
 
-def _tensor_in(capsule: Any, may_write: bool) -> Tensor:
+def _tensor_in(capsule: Any, array: Any) -> Tensor:
     described, writable = _open(capsule)
     if described.device_type in (CPU, CUDA_HOST):
         device = registry.device("cpu")
@@ -180,5 +174,5 @@ def _tensor_in(capsule: Any, may_write: bool) -> Tensor:
     address = described.data + described.byte_offset
     if address % dtype.itemsize and 0 not in shape:
         raise BufferError(f"its elements are not aligned to their size of {dtype.itemsize} bytes")
-    form = form_of(device, dtype, shape, strides, writable and may_write)
+    form = form_of(device, dtype, shape, strides, writable and not frameworks.is_read_only(array))
     return Tensor(form, address, None, _Imported(capsule))

@@ -31,8 +31,11 @@ class MemoryStats(NamedTuple):
 
 def size_class(nbytes: int) -> int:
     """`nbytes`, rounded up by an eighth at most, so that similar sizes share buffers."""
-    step = min(max(1 << max(nbytes.bit_length() - 4, 0), _SMALLEST), _COARSEST_STEP)
-    return max(-(-nbytes // step), 1) * step
+    if nbytes <= 16 * _SMALLEST:
+        step = _SMALLEST
+    else:
+        step = 1 << nbytes.bit_length() - 4 if nbytes < 16 * _COARSEST_STEP else _COARSEST_STEP
+    return nbytes + -nbytes % step or _SMALLEST
 
 
 class Lease:

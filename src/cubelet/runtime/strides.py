@@ -11,26 +11,29 @@ Shape = tuple[int, ...]
 
 def as_shape(shape: Any, least: int = 0) -> Shape:
     """An int or a sequence of ints as a tuple. Raises `TypeError` or `ValueError`."""
+    if type(shape) is int and shape >= least:
+        return (shape,)
     sequence = shape if hasattr(shape, "__len__") and getattr(shape, "ndim", 1) else (shape,)
     lengths = tuple(map(operator.index, sequence))
-    if any(length < least for length in lengths):
+    if lengths and min(lengths) < least:
         raise ValueError(f"a length cannot be negative: {shape!r}")
     return lengths
 
 
 def dense_strides(shape: Shape) -> Shape:
-    strides, step = [], 1
+    strides: Shape = ()
+    step = 1
     for length in reversed(shape):
-        strides.append(step)
-        step *= max(length, 1)
-    return tuple(reversed(strides))
+        strides = (step, *strides)
+        step *= length or 1
+    return strides
 
 
 def is_dense(shape: Shape, strides: Shape) -> bool:
-    return 0 in shape or all(
-        length == 1 or stride == dense
-        for length, stride, dense in zip(shape, strides, dense_strides(shape), strict=True)
-    )
+    dense = dense_strides(shape)
+    if strides == dense or 0 in shape:
+        return True
+    return all(n == 1 or a == b for n, a, b in zip(shape, strides, dense, strict=True))
 
 
 def reach(shape: Shape, strides: Shape) -> tuple[int, int]:

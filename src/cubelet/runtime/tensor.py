@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import operator
 import struct
 from collections.abc import Iterator
 from functools import lru_cache
@@ -67,6 +66,7 @@ def form_of(device: Device, dtype: DType, shape: Shape, strides: Shape, writable
     return Form(device, dtype, shape, strides, writable, struct.pack(f"{len(numbers)}q", *numbers))
 
 
+@lru_cache(maxsize=256)
 def element_type(dtype: Any) -> DType:
     element = as_dtype(dtype)
     if element is INDEX:
@@ -266,11 +266,9 @@ class Tensor(_Base[_Element]):
         return f"Tensor({np.array2string(values, separator=', ', prefix='Tensor(')}, {facts})"
 
 
-@lru_cache(maxsize=4096)
 def plan_allocation(shape: Shape, dtype: DType, device: Device) -> tuple[Form, int]:
     """The form of a new tensor, and the size of its buffer."""
     device.require_dtype(dtype)
-    shape = tuple(map(operator.index, shape))
     if (nbytes := math.prod(shape) * dtype.itemsize) > device.limits.max_buffer_bytes:
         raise MemoryError(
             f"a tensor of {nbytes:,} bytes is past the limit of {device.name}, "

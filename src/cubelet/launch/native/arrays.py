@@ -11,8 +11,6 @@ from cubelet.launch import facts
 from cubelet.launch.call import has_addresses
 from cubelet.launch.native.emitter import HEADER, Emitter, Unsupported
 from cubelet.launch.native.words import Bit, Word
-from cubelet.runtime import dlpack
-from cubelet.runtime.dlpack import DLTensor
 from cubelet.runtime.tensor import Form, Tensor
 
 # NumPy's C ABI: `PyArrayObject`, the byte order in `PyArray_Descr`, and the array's flags.
@@ -92,6 +90,8 @@ def _read_numpy(code: Emitter, array: Word, example: Any, form: Form) -> Array:
 
 def _read_exchanged(code: Emitter, array: Word, example: Any, form: Form) -> Array:
     """Through DLPack's table of C functions, which torch has."""
+    from cubelet.runtime import dlpack
+
     kind, ndim = type(example), len(form.shape)
     # The table cannot say that an array is read-only, and no array of torch's is.
     if not hasattr(kind, "is_neg"):
@@ -103,7 +103,7 @@ def _read_exchanged(code: Emitter, array: Word, example: Any, form: Form) -> Arr
     code.require(code.api(code.load(table, _DESCRIBE), array, described, gives="i32") == 0)
 
     def field(name: str) -> Word:
-        member = getattr(DLTensor, name)
+        member = getattr(dlpack.DLTensor, name)
         return code.load(described, member.offset, f"i{8 * member.size}")
 
     device_type, device_id = dlpack.device_code(form.device)

@@ -13,6 +13,7 @@ from cubelet.frontend.guards import cell_value
 from cubelet.launch.call import place_of
 from cubelet.launch.keys import is_function, key_of
 from cubelet.launch.tuning.scratch import leaves_of, tensors_in
+from cubelet.runtime.creation import is_array_type
 from cubelet.runtime.tensor import Tensor
 
 
@@ -34,7 +35,7 @@ def quick_key(value: Any) -> Any:
         return kind
     if kind is tuple or kind is list:
         return tuple(map(quick_key, value))
-    if hasattr(kind, "__dlpack__"):
+    if is_array_type(value.__class__):
         strides = value.stride() if hasattr(kind, "stride") else getattr(value, "strides", None)
         return kind, value.shape, strides, value.dtype, str(getattr(value, "device", None))
     if kind is dict or (leaves := _parts(value)):
