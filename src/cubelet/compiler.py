@@ -66,6 +66,11 @@ class Compiled:
         self.kernel = kernel
         self.shared_bytes = kernel.shared_bytes
 
+    def __repr__(self) -> str:
+        name, language = self.kernel.name, self.kernel.target.language
+        heading = f"<kernel {name!r} for {language}, {self.shared_bytes} bytes of shared memory>"
+        return f"{heading}\n{self.code if isinstance(self.code, str) else self.ir}"
+
     @cached_property
     def code(self) -> Any:
         """Text, or bytes for SPIR-V."""

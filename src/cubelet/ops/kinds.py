@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from cubelet.runtime.creation import as_view
+from cubelet.runtime.creation import as_view, is_array_type
 from cubelet.runtime.tensor import Form, Tensor, allocate
 
 _REMEMBERED_FORMS = 4096
@@ -101,7 +101,7 @@ _ANY = Kind()
 @functools.cache
 def kind_of(cls: type) -> Kind | None:
     """`None` for what is not an array."""
-    if not hasattr(cls, "__dlpack__"):
+    if not is_array_type(cls):
         return None
     packages = (base.__module__.partition(".")[0] for base in cls.__mro__)
     return next((_BY_PACKAGE[name] for name in packages if name in _BY_PACKAGE), _ANY)
