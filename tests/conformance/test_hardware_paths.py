@@ -71,3 +71,33 @@ def test_units_meet_again_after_nested_exits(device, units):
         there = ((u + outer) % 3 != 0) & (inner < np.minimum(trips, u % 5 + 2))
         expected += there * there.reshape(-1, plane).sum(1).repeat(plane)
     np.testing.assert_array_equal(out[:-1], expected)
+
+
+@cb.kernel
+def prefix_sums(x, out):
+    total = 0
+    for j in range(cb.ABSOLUTE_POS):
+        total += x[j]
+    out[cb.ABSOLUTE_POS] = total
+
+
+def test_a_loop_of_loads_of_every_length(device):
+    x, out = np.random.default_rng(2).integers(0, 1000, 70, np.int32), np.zeros(70, np.int32)
+    run(prefix_sums.over(70), device, x, out)
+    np.testing.assert_array_equal(out, np.cumsum(x) - x)
+
+
+@cb.kernel
+def extremes(x, out):
+    i = cb.ABSOLUTE_POS
+    a, b, c, d = x[0, i], x[1, i], x[2, i], x[3, i]
+    out[0, i] = max(max(a, -b), c)
+    smaller = a if a < -d else -d
+    out[1, i] = smaller if smaller < c else c
+
+
+def test_nested_extremes_keep_a_negated_operand(device):
+    a, b, c, d = x = np.random.default_rng(3).integers(-99, 99, (4, 64), np.int32)
+    out = np.zeros((2, 64), np.int32)
+    run(extremes.over(64), device, x, out)
+    np.testing.assert_array_equal(out, [np.max([a, -b, c], 0), np.min([a, -d, c], 0)])

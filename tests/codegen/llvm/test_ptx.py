@@ -59,6 +59,20 @@ def test_only_divergent_plane_operations_take_votes(ptx_of):
     assert "vote.sync.ballot" in divergent and "activemask" not in divergent
 
 
+@cb.kernel(checked=False)
+def largest(x, out):
+    best = x[0]
+    for j in range(len(x)):
+        best = max(best, -x[j])
+    out[cb.ABSOLUTE_POS] = best
+
+
+def test_a_loop_of_loads_is_unrolled_and_its_maxima_stay_apart(ptx_of):
+    code = ptx_of(largest.over(4), zeros(64, cb.i32), zeros(4, cb.i32))
+    assert code.count("prmt.b32") == len(re.findall(r"(min|max)\.s32", code)) > 16
+    assert "nounroll" not in code
+
+
 @cb.kernel(cluster_dim=(2, 1, 1))
 def clustered(x):
     x[cb.ABSOLUTE_POS] = cb.CLUSTER_POS

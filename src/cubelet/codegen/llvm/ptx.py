@@ -11,7 +11,7 @@ from cubelet.codegen.llvm.ptx_target import WARP, capability_of, default_target,
 from cubelet.codegen.llvm.writer import Value, quoted, stored_type
 from cubelet.errors import CompileError, Location
 from cubelet.ir import ops
-from cubelet.ir.core import Kernel, Memory, Op
+from cubelet.ir.core import Effect, Kernel, Memory, Op
 from cubelet.ir.host import HostValue
 from cubelet.ir.layout import address_of, layout_of
 from cubelet.ir.types import BOOL, F32, U32, U64, DType
@@ -21,6 +21,11 @@ __all__ = ["Module", "default_target", "generate", "is_native"]
 # The numbers of the metadata that every module has.
 _UNIT, _SUBPROGRAM, _FIRST_FREE = 0, 1, 4
 _MOST_STREAMING_OPS = 80
+_MOST_UNROLLED_OPS, _UNROLL_COUNT = 48, 16
+# From sm_90, the compiler of CUDA 13.0 joins max(max(a, -b), c) into one instruction and loses the
+# negation (PyTorch's issue 190973). A byte permutation that changes nothing keeps the two apart.
+# It goes into the PTX, since LLVM also makes these instructions out of selects.
+_SIGNED_EXTREME = re.compile(r"^\t(?:min|max)\.s32\s+(%r\d+),.*;", re.MULTILINE)
 
 
 class Module(NamedTuple):
@@ -31,6 +36,7 @@ class Module(NamedTuple):
     architecture: str
     features: str
     optimise: bool
+    unroll: bool
 
     @classmethod
     def of(cls, kernel: Kernel) -> Module:
@@ -40,7 +46,10 @@ class Module(NamedTuple):
         from cubelet.codegen.llvm.machine import Processor, assembly
 
         processor = Processor("nvptx64-nvidia-cuda", self.architecture, self.features)
-        return assembly(self.text, processor, self.optimise)
+        code = assembly(self.text, processor, self.optimise, self.unroll)
+        code = _SIGNED_EXTREME.sub(r"\g<0>\n\tprmt.b32 \1, \1, \1, 0x3210;", code)
+        # The driver may still unroll the loop that takes the last few passes.
+        return code.replace('.pragma "nounroll";', "") if self.unroll else code
 
 
 def generate(kernel: Kernel) -> str:
@@ -71,6 +80,19 @@ def _only_streams(kernel: Kernel) -> bool:
     )
 
 
+def _only_gathers(loop: Op) -> bool:
+    """Whether it is a short counted loop that reads tensors and writes nothing."""
+    body = loop.regions[0].ops
+    rest = [op for op in body if op.code.effect is not Effect.PURE]
+    return (
+        not loop.attr
+        and len(body) <= _MOST_UNROLLED_OPS
+        and len(rest) > 1
+        and rest[0].code is ops.BREAK_IF
+        and all(op.code.effect is Effect.READ and op.attr.space == "global" for op in rest[1:])
+    )
+
+
 class _PtxGenerator(PtxPlanes):
     def __init__(self, kernel: Kernel) -> None:
         super().__init__(kernel)
@@ -82,7 +104,7 @@ class _PtxGenerator(PtxPlanes):
         self._positions = {field.offset: k for k, field in enumerate(self._layout.fields)}
         self._metadata: dict[str, int] = {}
         self._suffixes: dict[Location | None, str] = {None: ""}
-        self._is_specific = False
+        self._is_specific = self._unrolls = False
 
     def module(self) -> Module:
         kernel = self.kernel
@@ -114,7 +136,8 @@ class _PtxGenerator(PtxPlanes):
         ]
         architecture = kernel.target.architecture + "a" * self._is_specific
         features = f"+ptx{ptx_version_of(kernel.target)}"
-        return Module("\n".join(lines), entry, architecture, features, not _only_streams(kernel))
+        optimise = self._unrolls or not _only_streams(kernel)
+        return Module("\n".join(lines), entry, architecture, features, optimise, self._unrolls)
 
     def _node(self, text: str) -> str:
         return f"!{self._metadata.setdefault(text, _FIRST_FREE + len(self._metadata))}"
@@ -152,6 +175,18 @@ class _PtxGenerator(PtxPlanes):
             return self.placed_root(memory)
         address = self._parameter(address_of(memory), U64)
         return self.cast("inttoptr", address, f"ptr addrspace({GLOBAL})")
+
+    def op_loop(self, op: Op, *initial: Value) -> list[Value]:
+        """Independent units hide the latency of such a loop only by having many loads in flight,
+        and the driver unrolls four passes at most."""
+        if not (self.kernel.signature.over_ndim and _only_gathers(op)):
+            return super().op_loop(op, *initial)
+        count = self._node(f'!{{!"llvm.loop.unroll.count", i32 {_UNROLL_COUNT}}}')
+        itself = f"!{_FIRST_FREE + len(self._metadata)}"
+        self.loop_metadata = ", !llvm.loop " + self._node(f"distinct !{{{itself}, {count}}}")
+        results = super().op_loop(op, *initial)
+        self.loop_metadata, self._unrolls = "", True
+        return results
 
     def op_ptx_ordered(self, op: Op, *operands: Value) -> list[Value]:
         self._is_specific |= op.attr.specific
