@@ -92,7 +92,8 @@ def _floor_divide(a: Number, b: Number) -> Number:
     quotient = multiple / b
     if not is_ieee():
         scale, _ = unit_scales(b)
-        countable = is_between(abs(quotient), 1, FORMATS[a.dtype].bits_of(2.0**a.dtype.bits))
+        # Zero counts: a driver may give it for any quotient whose divisor is past 2 ** 126.
+        countable = magnitude_bits(quotient) < FORMATS[a.dtype].bits_of(2.0**a.dtype.bits)
         quotient = select(countable, divide(multiple * scale, b * scale), quotient)
     quotient = settled(select(_must_step_down(rest, b), quotient - 1, quotient))
     # The quotient is whole but for rounding. CPython and NumPy snap it in this way.
