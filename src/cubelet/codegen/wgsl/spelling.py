@@ -139,6 +139,17 @@ def spell(op: Op, operands: list[str], is_strict: bool) -> str:
     return _SPELLINGS[code, dtype].format(*operands, attr=op.attr)
 
 
+def floats_to_hide(op: Op) -> tuple[int, ...]:
+    """The positions of operands whose origin NVIDIA's driver must not see. It turns a comparison
+    and a choice between its operands into a `min` that drops NaN, and it folds the scaling of a
+    huge constant divisor away."""
+    if op.code in (ops.LT, ops.LE) and op.args[0].type.element.is_float:
+        return (0,) if op.args[0].code is ops.CONST else (1,)
+    if op.code is ops.DIV and op.type is F32:
+        return (1,) if abs(constant_of(op.args[1]) or 0) > _LARGEST_DIVISOR else ()
+    return ()
+
+
 def literal(value: Any, dtype: DType) -> str | None:
     """A constant expression, or `None` for a float that none can be trusted to give."""
     if dtype is BOOL:

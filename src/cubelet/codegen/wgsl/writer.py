@@ -8,7 +8,14 @@ from collections.abc import Iterator, Sequence
 from cubelet.codegen.disguises import operands_to_hide
 from cubelet.codegen.wgsl.barriers import barriers_ordering_storage
 from cubelet.codegen.wgsl.bindings import View, storage_bindings, uniform_bytes, views_of, width_of
-from cubelet.codegen.wgsl.spelling import ATOMIC_FUNCTIONS, bits_literal, comment, literal, spell
+from cubelet.codegen.wgsl.spelling import (
+    ATOMIC_FUNCTIONS,
+    bits_literal,
+    comment,
+    floats_to_hide,
+    literal,
+    spell,
+)
 from cubelet.errors import CompileError
 from cubelet.ir import ops
 from cubelet.ir.core import Effect, Kernel, Memory, Op, Region
@@ -38,14 +45,6 @@ def _is_refused_constant(op: Op) -> bool:
     if op.code in (ops.QUOT, ops.REM, ops.DIV):
         return bool(last.attr <= 0 if op.type.element.is_integer else last.attr == 0)
     return op.code is ops.SUBGROUP_SHUFFLE or all(arg.code is ops.CONST for arg in op.args)
-
-
-def _compared_floats(op: Op) -> tuple[int, ...]:
-    """The operand to disguise in a float comparison: a constant, if it has one. NVIDIA's driver
-    would turn the comparison and a choice between its operands into a `min` that drops NaN."""
-    if op.code in (ops.LT, ops.LE) and op.args[0].type.element.is_float:
-        return (0,) if op.args[0].code is ops.CONST else (1,)
-    return ()
 
 
 class _Writer:
@@ -200,7 +199,7 @@ class _Writer:
             if op.code is not ops.SUBGROUP_BALLOT and _is_refused_constant(op):
                 operands[-1] = self._hidden(operands[-1], op.args[-1].type.element)
             is_strict = not self._kernel.signature.fast_math
-            for k in operands_to_hide(op) or (_compared_floats(op) if is_strict else ()):
+            for k in operands_to_hide(op) or (floats_to_hide(op) if is_strict else ()):
                 operands[k] = self._disguised(operands[k], op.args[k].type.element)
             text = spell(op, operands, is_strict)
         self._line(f"let {self._define(op)} = {text};")
