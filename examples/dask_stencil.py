@@ -3,6 +3,8 @@
 Usage: python examples/dask_stencil.py [--size N] [--kill]
 """
 
+# mypy: allow-untyped-calls
+
 from __future__ import annotations
 
 import argparse
@@ -13,7 +15,7 @@ from typing import Any
 
 import dask.array as da
 import numpy as np
-import scipy.ndimage
+import scipy.ndimage  # type: ignore[import-untyped]
 from distributed import Client, as_completed, futures_of
 
 import cubelet as cb
@@ -23,7 +25,7 @@ STEPS = 8
 
 
 @cb.kernel
-def diffuse(old: cb.Tensor, new: cb.Tensor):
+def diffuse(old: cb.Tensor, new: cb.Tensor) -> None:
     i, j = cb.position()
     rows, columns = old.shape
     above, below = old[max(i - 1, 0), j], old[min(i + 1, rows - 1), j]
@@ -54,17 +56,17 @@ def main() -> None:
     options = parser.parse_args()
 
     shape, side = (options.size, options.size), max(options.size // 8, STEPS)
-    field = da.random.default_rng(0).random(shape, np.float32, chunks=side)
-    result = field.map_overlap(
+    field = da.random.default_rng(0).random(shape, chunks=side).astype(np.float32)
+    result: Any = field.map_overlap(
         advance, depth=STEPS, boundary="none", meta=np.empty((0, 0), np.float32)
     )
     with Client(n_workers=2, threads_per_worker=1, dashboard_address=None) as client:
-        victim = min(client.run(os.getpid).values())
+        workers: Any = client.run(os.getpid)
         start = time.perf_counter()
-        result = client.persist(result)
+        result = result.persist()
         if options.kill:
             next(as_completed(futures_of(result)))
-            os.kill(victim, signal.SIGKILL)
+            os.kill(min(workers.values()), signal.SIGKILL)
             print("killed a worker after the first chunk")
         ours = result.compute()
         seconds = time.perf_counter() - start

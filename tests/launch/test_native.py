@@ -1,5 +1,6 @@
 """The native launchers against the general path."""
 
+import dataclasses
 import gc
 import random
 import sys
@@ -228,3 +229,24 @@ def test_cupy_arrays_are_read_through_their_attributes(eager, slow, monkeypatch)
         k.over(length)(Array(x), Array(out), 2.0)
         np.testing.assert_array_equal(out, 2 * x)
     assert len(slow) == 1
+
+
+@dataclasses.dataclass(frozen=True)
+class Frozen:
+    items: object
+
+
+def test_compile_time_groups_are_compared_by_content(eager, slow):
+    @cb.kernel
+    def total(out, sizes: cb.Comptime, config: cb.Comptime):
+        out[0] = sum(sizes) + sum(config.items)
+
+    out, items = np.zeros(1), [10]
+    config = Frozen(items)
+    for _ in range(2):
+        total[1, 1](out, (int("1000"), float("2")), config)
+    assert (out[0], len(slow)) == (1012, 1)
+    total[1, 1](out, (1000, 2), config)
+    items[0] = 20
+    total[1, 1](out, (1000, 2), config)
+    assert (out[0], len(slow)) == (1022, 3)

@@ -40,6 +40,17 @@ def test_assumptions_breed_only_a_few_variants():
     assert len(gather.variants) <= variants.ASSUMING_VARIANTS + 1
 
 
+def test_a_launch_that_faults_does_not_leave_its_checks_to_good_ones():
+    k, x, used = copying(), np.zeros(8, np.float32), []
+    for _ in range(2):
+        with pytest.raises(IndexError):
+            k.over(9)(x, x)
+        with observers.observing(used.append):
+            k.over(8)(x, x)
+    assert [launch.dispatch.program.compiled.kernel.reports for launch in used] == [(), ()]
+    assert len(k.variants) == 2
+
+
 def test_what_a_kernel_keeps_is_bounded(monkeypatch):
     monkeypatch.setattr(variants, "KEPT_SIGNATURES", 3)
 

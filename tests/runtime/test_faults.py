@@ -5,6 +5,7 @@ import sys
 import pytest
 
 import cubelet as cb
+from cubelet.launch import observers
 
 NEVER_SYNCED = """
 import cubelet as cb
@@ -38,3 +39,20 @@ def test_a_fault_outlives_its_kernel(device):
         launch_and_drop()
         gc.collect()
         device.sync()
+
+
+@pytest.mark.parametrize("device", ["vulkan"], indirect=True)
+@pytest.mark.parametrize("earlier_launches", [0, 40])
+def test_a_fault_on_foreign_arrays_is_raised_by_the_next_launch(device, earlier_launches):
+    @cb.kernel
+    def store(x, index):
+        x[index] = 1
+
+    x = cb.zeros(3, device=device)
+    for _ in range(earlier_launches):
+        store[1, 1](x, 0)
+    with observers.on_behalf_of([object()]):
+        store[1, 1](x, 3)
+    device.wait()  # As the other library would.
+    with pytest.raises(IndexError):
+        store[1, 1](x, 0)

@@ -18,9 +18,10 @@ from cubelet.runtime.device import Device, Dispatch
 class _Stretch:
     """Consecutive launches on one device."""
 
-    def __init__(self, device: Device, launches: Iterable[Observed]) -> None:
+    def __init__(self, device: Device, launches: list[Observed]) -> None:
         self._device = device
         self._dispatches = [launch.dispatch for launch in launches]
+        self._is_borrowed = any(not one.buffer for launch in launches for one in launch.tensors)
         self._can_report = any(one.program.compiled.kernel.reports for one in self._dispatches)
         self._recorded = self._record()
 
@@ -31,6 +32,7 @@ class _Stretch:
     def replay(self) -> None:
         device = self._device
         device.require_usable()
+        device.faults.poll()
         status, replay = self._recorded
         if device.is_host and status != device.faults.address():  # Each thread has its own.
             _, replay = self._recorded = self._record()
@@ -38,7 +40,7 @@ class _Stretch:
             replay()
         finally:
             if self._can_report:
-                device.faults.launched()
+                device.faults.launched(self._is_borrowed)
 
 
 def _reporting_to(status: int, dispatch: Dispatch) -> Dispatch:
@@ -70,7 +72,7 @@ class Graph:
 
     def _record(self) -> None:
         by_device = itertools.groupby(self._launches, lambda launch: launch.device)
-        self._stretches = [_Stretch(*stretch) for stretch in by_device]
+        self._stretches = [_Stretch(device, list(launches)) for device, launches in by_device]
 
     def __len__(self) -> int:
         return len(self._launches)

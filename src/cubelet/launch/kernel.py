@@ -100,7 +100,7 @@ class Launch:
         kernel, chosen = self.route.kernel, default_target(target, plane_dim)
         call = Call(kernel.bind(args, kwargs), self.route.is_over, self.extent)
         signature = call.signature(chosen, kernel.options)
-        compiled = compile_traced(trace_call(kernel.function, call, signature, chosen), None)
+        compiled = compile_traced(trace_call(kernel.function, call, signature, chosen))
         _ = compiled.code  # It is lazy, and its errors belong to this call.
         return compiled
 

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from cubelet.frontend.guards import cell_value, class_attribute, is_own
+from cubelet.frontend.guards import cell_value, class_attribute, fields_of, is_own
 from cubelet.runtime.device import Device
 from cubelet.runtime.tensor import Tensor
 
@@ -55,8 +55,10 @@ def key_of(value: Any, enclosing: tuple[int, ...] = ()) -> object:
 
 def is_frozen(value: Any) -> bool:
     """Whether this object's key can never change."""
-    if type(value) is tuple:
+    if isinstance(value, tuple) and not hasattr(value, "__dict__"):
         return all(map(is_frozen, value))
+    if (options := getattr(type(value), "__dataclass_params__", None)) and options.frozen:
+        return all(map(is_frozen, fields_of(value).values()))
     if type(value) is types.FunctionType:
         return not (value.__closure__ or value.__defaults__ or value.__kwdefaults__)
     if function := _function_in(value):

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import itertools
 import struct
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from functools import cached_property, partial
 from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
 from cubelet.ir import ops
-from cubelet.ir.host import Slot
+from cubelet.ir.host import HostValue, Slot
 from cubelet.ir.signature import Signature
 from cubelet.ir.target import Target
 from cubelet.ir.types import F32, DType
@@ -41,19 +41,28 @@ def trace_call(function: FunctionType, call: Call, signature: Signature, target:
     return trace(function, signature, target, call.bound.assemble)
 
 
-def compile_traced(traced: Traced, call: Call | None) -> Compiled:
-    """With `call`, the code may assume what holds in it."""
+def compile_traced(traced: Traced, holds: Callable[[HostValue], bool] | None = None) -> Compiled:
+    """With `holds`, the code may assume what that says is at least zero."""
     from cubelet import compiler
 
-    return compiler.compile_kernel(traced.kernel, call.holds if call else None)
+    return compiler.compile_kernel(traced.kernel, holds)
 
 
 class Variant:
     """Code that is loaded on a device, and right while its guards and assumptions hold."""
 
-    def __init__(self, trace: Trace, compiled: Compiled, device: Device) -> None:
+    def __init__(self, trace: Trace, device: Device, assuming: Call | None) -> None:
+        refused: list[HostValue] = []
+
+        def holds(value: HostValue) -> bool:
+            if assuming and assuming.holds(value):
+                return True
+            refused.append(value)
+            return False
+
         self.trace = trace
-        self.compiled = compiled
+        self.compiled = compiled = compile_traced(trace.traced, holds if assuming else None)
+        self._refused = Formulas(refused)
         self.device = device
         self.program = device.load(compiled)
         self.can_report = bool(compiled.kernel.reports)
@@ -69,6 +78,12 @@ class Variant:
 
     def fits(self, call: Call) -> bool:
         return min(self._assumptions.evaluate(call.read), default=0) >= 0
+
+    def is_overcautious(self, call: Call) -> bool:
+        """Whether it keeps checks because it was compiled for a launch that faulted, and `call`
+        would do without some of them."""
+        has_faulted = self.number in self.device.faults.faulted
+        return has_faulted and max(self._refused.evaluate(call.read), default=-1) >= 0
 
     def dispatch_for(self, call: Call) -> Dispatch:
         def read(slot: Slot) -> Any:
@@ -98,15 +113,15 @@ class Variant:
 
     def _queue(self, dispatch: Dispatch, borrowed: list[Any]) -> None:
         _, block, grid, buffers = dispatch
+        self.device.faults.poll()
         try:
             if borrowed and not self.device.is_host:
-                self.device.faults.poll()  # Their owner may be the only one who ever waits.
                 self.program.launch_borrowed(block, grid, buffers, borrowed)
             else:
                 self.program.launch(block, grid, buffers)
         finally:  # An interrupted launch must not leave its fault to the next.
             if self.can_report:
-                self.device.faults.launched()
+                self.device.faults.launched(bool(borrowed))
 
     @cached_property
     def _read(self) -> set[int]:
@@ -145,8 +160,9 @@ class Trace:
         return all(guard.holds() for guard in self.traced.guards)
 
     def find(self, call: Call) -> Variant | None:
+        has_room = len(self.variants) < ASSUMING_VARIANTS
         for variant in self.variants:
-            if variant.fits(call):
+            if variant.fits(call) and not (has_room and variant.is_overcautious(call)):
                 return variant
         return None
 
@@ -186,6 +202,7 @@ class Variants:
         with self._lock:
             if not (variant := trace.find(call)):
                 assuming = call if len(trace.variants) < ASSUMING_VARIANTS else None
-                variant = Variant(trace, compile_traced(trace.traced, assuming), device)
-                trace.variants += (variant,)
+                variant = Variant(trace, device, assuming)
+                ahead = (variant, *trace.variants)  # One that assumes nothing goes last.
+                trace.variants = ahead if assuming else (*trace.variants, variant)
             return variant

@@ -46,6 +46,10 @@ class Faults:
         self._kernels: list[Kernel] = []
         self.pending = np.zeros(1, np.uint32)
         """Set after each launch that can report, so that a sync after the others reads nothing."""
+        self.unattended = np.zeros(1, np.uint32)
+        """Set after such a launch on another library's arrays, whose user may never sync."""
+        self.faulted: set[int] = set()
+        """The numbers of the kernels that have faulted."""
         atexit.register(self._collect_at_exit)
         after_fork(lambda: self.pending.fill(0))
 
@@ -65,18 +69,19 @@ class Faults:
         device = self._device
         return thread_status.ready().address if device.is_host else device.status.address
 
-    def launched(self) -> None:
+    def launched(self, is_borrowed: bool = False) -> None:
         """Follows each launch that can report."""
         if self._device.is_host:
             self.collect()
         else:
             self.pending[0] = 1
+            if is_borrowed:
+                self.unattended[0] = 1
 
     def poll(self) -> None:
-        """Raises a fault that has already happened, and waits for nothing if there is none."""
+        """Raises an unattended fault that has already happened. With none, it does not wait."""
         view = self._device.status_view
-        if view is not None and view[status.FLAGS]:
-            self.pending[0] = 1
+        if self.unattended[0] and view is not None and view[status.FLAGS]:
             self._device.sync()
 
     def collect(self) -> None:
@@ -91,10 +96,12 @@ class Faults:
             if lines:
                 print("\n".join(lines))
             if fault:
+                self.faulted.add(int(words[status.FAULT + 1]))
                 raise fault
 
     def _take_from_device(self) -> NDArray[Any] | None:
         device = self._device
+        self.unattended[0] = 0
         if device.status_view is not None:
             if not device.status_view[status.FLAGS]:
                 return None

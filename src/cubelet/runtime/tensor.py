@@ -32,7 +32,21 @@ if TYPE_CHECKING:
 
     _Element = TypeVar("_Element", default=Any)
 
-    class _Base(Operators, Generic[_Element]): ...
+    class _Base(Operators, Generic[_Element]):
+        """What a tensor has only inside a kernel."""
+
+        flat: Any
+        """The elements by one index, in C order."""
+        unchecked: Any
+        """The same elements, with no bounds checks."""
+        vector_width: int
+        """The widest `vectorized` view whose elements each move in one access."""
+
+        def get(self, index: Any, default: Any = 0) -> Any:
+            """The element at `index`, or `default` where that is out of bounds."""
+
+        def vectorized(self, width: int) -> Any:
+            """A view of the last axis as vectors of `width` elements."""
 
 else:
     _Element = Any

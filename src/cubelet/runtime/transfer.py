@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 # A view is read with the gaps between its elements while they cost less than packing it would.
 _GAP_FACTOR = 2
 _CHEAP_BYTES = 1 << 18
+_MOST_PACKED_BY_HOST = 1 << 24
 
 
 class _HostMemory:
@@ -82,7 +83,8 @@ def download(tensor: Tensor, report: bool = True) -> NDArray[Any]:
             device.sync()
         return np.empty(tensor.shape, dtype.dtype)
     low, high = reach(tensor.shape, tensor.strides)
-    if (high - low) * dtype.itemsize > max(_GAP_FACTOR * tensor.nbytes, _CHEAP_BYTES):
+    affordable = min(max(_GAP_FACTOR * tensor.nbytes, _CHEAP_BYTES), _MOST_PACKED_BY_HOST)
+    if (high - low) * dtype.itemsize > affordable and not tensor.is_contiguous:
         return download(tensor.copy(), report)
     span = np.empty(high - low, dtype.dtype)
     buffer, offset = _place(tensor)

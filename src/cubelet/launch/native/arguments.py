@@ -19,6 +19,8 @@ from cubelet.launch.native.emitter import Emitter
 from cubelet.launch.native.words import Word
 from cubelet.runtime.tensor import Tensor
 
+_LONGEST_UNPACKED = 8
+
 
 class Arguments:
     """Requires a call to be like the example `call`. Each mapping goes by run-time position."""
@@ -77,7 +79,7 @@ class Arguments:
 
     def _read(self, pattern: Pattern, value: Word, example: Any) -> None:
         if isinstance(pattern, Constant):
-            self._require_constant(pattern, value, example)
+            self._require_constant(value, example, pattern.value)
         elif isinstance(pattern, Group):
             self._read_group(pattern, value, example)
         elif isinstance(argument := self.call.bound.arguments[pattern], Number):
@@ -162,10 +164,16 @@ class Arguments:
             return code.call("double", "PyFloat_AsDouble", rounded.value)
         return number
 
-    def _require_constant(self, traced: Constant, value: Word, example: Any) -> None:
-        code, key = self.code, traced.key
+    def _require_constant(self, value: Word, example: Any, traced: Any) -> None:
+        """`traced` is the object that the trace got in the example's place."""
+        code, key = self.code, key_of(example)
         if type(example) is int and I64.min <= example <= I64.max:
             code.require(self._integer(value, example, I64) == code.number(example))
+            return
+        if type(example) is tuple and len(example) <= _LONGEST_UNPACKED:
+            items = zip(traced, self._items(value, example), example, strict=True)
+            for then, item, now in items:
+                self._require_constant(item, now, then)
             return
 
         def compare_keys() -> None:
@@ -173,7 +181,7 @@ class Arguments:
 
         # The trace's guards watch the very function that it read, but no look-alike.
         known = [example] if is_frozen(example) else []
-        known += [traced.value] if is_function(traced.value) else []
+        known += [traced] if is_function(traced) else []
         if known:
             code.require_type(value, type(example))
             same = (value == code.object(known[0])) | (value == code.object(known[-1]))

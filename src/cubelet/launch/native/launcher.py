@@ -68,14 +68,19 @@ class _Launcher:
         self._check_guards()
         for assumption in self.kernel.assumptions:
             code.require(self._value(assumption) >= 0)
-        if self.arguments.borrowed and (view := self.device.status_view) is not None:
-            code.require(self.device.is_host or code.load(code.address_of(view), 0, "i32") == 0)
+        if not self.device.is_host and self.device.status_view is not None:
+            unattended = code.load(code.address_of(self.device.faults.unattended), 0, "i32")
+            code.when(unattended != 0, self._check_no_fault, tuple)
         words = self._value(Slot("status")) if self.variant.can_report else 0
         layout = self.variant.compiled.layout
         block = code.stack(layout.size + SPARE_BLOCK_BYTES)
         for field in layout.fields:
             code.store(block, field.offset, self._field(field))
         self._launch(block, [self._value(count) for count in self.kernel.grid], words)
+
+    def _check_no_fault(self) -> None:
+        words = self.code.address_of(self.device.status_view)
+        self.code.require(self.code.load(words, 4 * status.FLAGS, "i32") == 0)
 
     def _require_same(self, fact: Bit | bool, expected: bool) -> None:
         self.code.require(fact if expected else negated(fact))
@@ -225,7 +230,9 @@ class _Launcher:
             collect = functools.partial(code.call_python, self.device.faults.collect)
             code.when(code.load(words, 4 * status.FLAGS, "i32") != 0, collect, tuple)
         elif self.variant.can_report:
-            code.store(code.address_of(self.device.faults.pending), 0, constant("i32", 1))
+            faults = self.device.faults
+            for flag in [faults.pending, *([faults.unattended] if self.arguments.borrowed else [])]:
+                code.store(code.address_of(flag), 0, constant("i32", 1))
 
     def _dispatch(self, block: Word, grid: list[Any]) -> tuple[Word, Word, Word]:
         """The block, grid and buffers as Python objects."""
