@@ -303,6 +303,17 @@ def closures_and_higher_order_functions(a, b):
 
 
 @case("functions")
+def generators_of_run_time_length(a, b):
+    total = sum(j * b for j in range(a)) + 100 * max((j * 3 % 5 for j in range(b + 1)), key=abs)
+    return total * 4 + 2 * any(j == b for j in range(a)) + all(j < 3 for j in range(b, a))
+
+
+@case("functions")
+def any_and_all_stop_early(a, b):
+    return any(6 // (a - k) > 2 for k in range(1, 9)) if a > 1 else all(k < b for k in (0, 2))
+
+
+@case("functions")
 def recursion_that_constants_end(a, b):
     return tree_sum([a, b, a * b, 4, a - b])
 

@@ -69,6 +69,19 @@ def test_zip_and_enumerate_over_tensors(device):
     assert out[0] == (np.arange(1, 7) * x[:6] * y[::-1]).sum()
 
 
+def test_a_row_unpacks(device):
+    @cb.kernel
+    def area(sides, out):
+        width, height = sides[cb.ABSOLUTE_POS]
+        out[cb.ABSOLUTE_POS] = width * height
+
+    sides, out = np.arange(12, dtype=np.int32).reshape(6, 2), np.zeros(6, np.int32)
+    run(area.over(6), device, sides, out)
+    np.testing.assert_array_equal(out, sides.prod(axis=1))
+    with pytest.raises(ValueError, match="3 values cannot be unpacked into 2"):
+        run(area.over(4), device, sides.reshape(4, 3), out)
+
+
 def shuffle_about(x, grid, n):
     x[1:n] = x[: n - 1]
     x[:-3] = x[3:]

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import random
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ import cubelet as cb
 
 REFUSED = []
 SEEN = []
+WEIGHT = cb.asarray(1.0, cb.f32, "check")
 SETTINGS = {"count": 0}
 
 
@@ -153,6 +155,21 @@ def change_a_captured_list(x, n):
 @refused("belongs to the Python code around it")
 def change_a_captured_dict(x, n):
     SETTINGS["count"] += 1  # here
+
+
+@refused("give all units one value")
+def random_numbers(x, n):
+    x[0] = random.random()  # here
+
+
+@refused("give all units one value")
+def numpy_random_numbers(x, n):
+    x[0] = np.random.rand()  # here
+
+
+@refused("that it has only captured")
+def captured_tensor(x, n):
+    x[0] = WEIGHT.item()  # here
 
 
 @refused("unrolls more than")

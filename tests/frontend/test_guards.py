@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import os
 import types
 
 import numpy as np
@@ -57,6 +58,7 @@ def change_everything(w, monkeypatch):
     w.table[:] = 7
     w.items.append(8)
     w.names.add(9)
+    monkeypatch.setenv("CUBELET_TEST_NUMBER", "12")
     monkeypatch.setattr(Settings, "shared", 10)
     monkeypatch.setitem(globals(), "OFFSET", 11)
 
@@ -79,6 +81,7 @@ READS = {
     "module attribute": lambda w, i: w.module.value,
     "array": lambda w, i: w.table[i],
     "array method": lambda w, i: w.table.sum(),
+    "environment": lambda w, i: int(os.environ.get("CUBELET_TEST_NUMBER", 1)),
     "list": lambda w, i: sum(w.items),
     "set": lambda w, i: i + 9 in w.names,
 }

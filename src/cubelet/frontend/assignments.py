@@ -6,9 +6,9 @@ import ast
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from cubelet.errors import CompileError
+from cubelet.errors import CompileError, ValueFault
 from cubelet.frontend import items, operators
-from cubelet.frontend.casts import cast, describe
+from cubelet.frontend.casts import cast, describe, index_op
 from cubelet.frontend.expressions import Expressions
 from cubelet.frontend.iteration import unrolled
 from cubelet.frontend.operators import OPERATORS
@@ -16,6 +16,7 @@ from cubelet.frontend.snapshot import require_changeable
 from cubelet.frontend.tensors import Subscriptable, TensorView
 from cubelet.frontend.updates import update
 from cubelet.frontend.vectors import COMPONENT_NAMES, Vec
+from cubelet.ir import ops
 from cubelet.ir.types import DType
 
 UNNAMED = "an array"
@@ -64,7 +65,14 @@ class Assignments(Expressions):
             return self._bind(target.id, value)
         if not isinstance(target, ast.Tuple | ast.List):
             return self.reference(target).set(value)
-        values, targets = unrolled(value), list(target.elts)
+        targets = list(target.elts)
+        if isinstance(value, TensorView) and not any(isinstance(t, ast.Starred) for t in targets):
+            length = index_op(value.length())
+            fits = self.builder.with_const(ops.EQ, length, len(targets))
+            message = f"{{}} values cannot be unpacked into {len(targets)} names"
+            self.context.check(fits, ValueFault, message, length)
+            value = [value[position] for position in range(len(targets))]
+        values = unrolled(value)
         for position, starred in enumerate(targets):
             if isinstance(starred, ast.Starred) and len(values) >= len(targets) - 1:
                 gathered = slice(position, len(values) - (len(targets) - 1 - position))

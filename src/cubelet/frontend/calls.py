@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import functools
 import inspect
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from types import BuiltinMethodType, FunctionType, MethodType, ModuleType
 from typing import Any
 
@@ -16,13 +16,13 @@ from cubelet.frontend.casts import describe
 from cubelet.frontend.context import current
 from cubelet.frontend.function import Func, func
 from cubelet.frontend.guards import cell_value, class_attribute, is_fixed
-from cubelet.frontend.items import special_method
+from cubelet.frontend.items import refuse_device_array, special_method
 from cubelet.frontend.scopes import Closure, Scope
 from cubelet.frontend.snapshot import require_changeable
 from cubelet.frontend.source import assigned_names, definition_of
 from cubelet.frontend.statements import Frame
 from cubelet.frontend.structure import holds_runtime
-from cubelet.frontend.values import REPLACEMENTS, Builtin, Operand, Runtime
+from cubelet.frontend.values import REPLACEMENTS, Builtin, Operand, Runtime, Value
 from cubelet.ir.types import DType
 
 ALWAYS_REPLACED: set[Any] = set()
@@ -30,6 +30,7 @@ ALWAYS_REPLACED: set[Any] = set()
 
 MAX_CALL_DEPTH = 40
 _LANGUAGE = ("cubelet.frontend", "cubelet.lang", "cubelet.ir")
+_UNREPEATABLE = ("random.", "numpy.random.", "secrets.", "time.", "uuid.")
 _MUTATORS = frozenset(
     {"append", "extend", "insert", "pop", "remove", "clear", "sort", "reverse", "update"}
     | {"setdefault", "popitem", "add", "discard", "fill", "appendleft", "popleft", "__setitem__"}
@@ -43,6 +44,7 @@ def call(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     if isinstance(function, Closure):
         return run(function, args, kwargs)
     if isinstance(function, MethodType):
+        _refuse_unrepeatable(function)
         return call(function.__func__, (function.__self__, *args), kwargs)
     if isinstance(function, functools.partial):
         return call(function.func, (*function.args, *args), function.keywords | kwargs)
@@ -56,8 +58,8 @@ def call(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         raise CompileError(f"{describe(function)} cannot be called")
     if method := not isinstance(function, type) and special_method(function, "__call__"):
         return call(method, (function, *args), kwargs)
-    is_runtime = holds_runtime((args, kwargs))
-    replacement = REPLACEMENTS.get(function) if isinstance(function, Hashable) else None
+    is_runtime = Value in map(type, args) or holds_runtime((args, kwargs))
+    replacement = REPLACEMENTS.get(function) if type(function).__hash__ is not None else None
     if replacement and (is_runtime or function in ALWAYS_REPLACED):
         return replacement(*args, **kwargs)
     if _has_source(function) and (is_runtime or _uses_language(function)):
@@ -79,6 +81,9 @@ def _call_cpython(
     function: Any, args: Sequence[Any], kwargs: dict[str, Any], is_runtime: bool
 ) -> Any:
     context = current()
+    for value in (getattr(function, "__self__", None), *args):
+        refuse_device_array(value)
+    _refuse_unrepeatable(function)
     if isinstance(function, BuiltinMethodType) and function.__name__ in _MUTATORS:
         if not isinstance(function.__self__, ModuleType):
             require_changeable(function.__self__)
@@ -92,6 +97,16 @@ def _call_cpython(
     for value in (function, *args, *kwargs.values()):
         context.captures.expose(value)
     return function(*args, **kwargs)
+
+
+def _refuse_unrepeatable(function: Any) -> None:
+    owner = getattr(function, "__self__", None)
+    homes = (getattr(function, "__module__", None) or "", type(owner).__module__)
+    if any(f"{home}.".startswith(_UNREPEATABLE) for home in homes):
+        raise CompileError(
+            f"`{function.__name__}` would run once, at compile time, and give all units one value",
+            hint="pass the value as an argument; `cb.ops.random` has generators for kernels",
+        )
 
 
 def _has_source(function: Any) -> bool:

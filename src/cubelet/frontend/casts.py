@@ -16,6 +16,7 @@ from cubelet.ir.core import Op
 from cubelet.ir.types import BF16, BOOL, F16, F32, F64, I32, I64, INDEX, U64, DType
 
 SCALARS = (Value, Weak, Builtin, int, float, np.number, np.bool_)
+_ONLY_INDEX = {INDEX}
 
 
 def describe(value: Any) -> str:
@@ -54,8 +55,11 @@ def arithmetic_type(values: Sequence[Any]) -> DType:
         return F64
     if F32 in typed or F16 in typed or BF16 in typed:
         return F32
-    if any(map(is_float, values)):
-        return current().default_float
+    for value in values:
+        if value.__class__ is not Value and is_float(value):
+            return current().default_float
+    if typed == _ONLY_INDEX:
+        return INDEX
     unsigned = [dtype for dtype in typed if dtype.kind == "u" and dtype.bits >= 32]
     if unsigned:
         widest = max(unsigned, key=lambda dtype: dtype.bits)
@@ -129,7 +133,10 @@ def truth(value: Any) -> bool | Op:
 
 def truth_op(value: Any) -> Op:
     known = truth(value)
-    return current().builder.const(known, BOOL) if isinstance(known, bool) else known
+    if isinstance(known, bool):
+        builder = current().builder
+        return builder.true if known else builder.false
+    return known
 
 
 def integer(value: Any, role: str) -> Any:
@@ -143,6 +150,11 @@ def integer(value: Any, role: str) -> Any:
 
 def index_op(value: Any, role: str = "an index") -> Op:
     """Any integer as a `cb.index`."""
+    if value.__class__ is Value and value.dtype is INDEX:
+        return value.op
+    if value.__class__ is int and I32.min <= value <= I32.max:
+        context = current()
+        return context.builder.const(value, context.index_type)
     return cast(integer(value, role), INDEX).op
 
 

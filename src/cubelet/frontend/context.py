@@ -75,6 +75,14 @@ class Context:
             self.builder.emit(ops.CHECK, ok, *values, attr=Report(fault, template))
 
     @contextmanager
+    def unrolling(self, passes: int) -> Iterator[None]:
+        enclosing, self.unrolled = self.unrolled, self.unrolled * max(passes, 1)
+        try:
+            yield
+        finally:
+            self.unrolled = enclosing
+
+    @contextmanager
     def nested(self, region: Region) -> Iterator[Region]:
         """Emits into an arm or a loop body."""
         if self.depth >= MAX_NESTING:

@@ -96,6 +96,9 @@ class Expressions:
     def assign(self, target: ast.expr, value: Any) -> None:
         raise NotImplementedError
 
+    def search(self, function: Any, generator: ast.GeneratorExp) -> Any:
+        raise NotImplementedError
+
     def on_Constant(self, node: ast.Constant) -> Any:
         return node.value
 
@@ -174,7 +177,11 @@ class Expressions:
         return value
 
     def on_Call(self, node: ast.Call) -> Any:
-        function, args = self.evaluate(node.func), self._sequence(node.args)
+        function = self.evaluate(node.func)
+        match node.args:
+            case [ast.GeneratorExp() as generator] if function is any or function is all:
+                return self.search(function, generator)
+        args = self._sequence(node.args)
         kwargs: dict[str, Any] = {}
         for keyword in node.keywords:
             value = self.evaluate(keyword.value)
@@ -212,62 +219,6 @@ class Expressions:
                 {self.evaluate(key): self.evaluate(value)} if key else self.evaluate(value)
             )
         return result
-
-    def on_ListComp(self, node: ast.ListComp | ast.SetComp | ast.GeneratorExp) -> list[Any]:
-        return self.comprehend(node.generators, lambda: self.evaluate(node.elt))
-
-    def on_GeneratorExp(self, node: ast.GeneratorExp) -> tuple[Any, ...]:
-        return tuple(self.on_ListComp(node))
-
-    def on_SetComp(self, node: ast.SetComp) -> set[Any]:
-        return set(self.on_ListComp(node))
-
-    def on_DictComp(self, node: ast.DictComp) -> dict[Any, Any]:
-        pairs = self.comprehend(
-            node.generators, lambda: (self.evaluate(node.key), self.evaluate(node.value))
-        )
-        return dict(pairs)
-
-    def comprehend(
-        self, generators: list[ast.comprehension], element: Callable[[], Any]
-    ) -> list[Any]:
-        context, outer, results = self.context, self.scope, []
-
-        def generate(level: int, iterable: Any) -> None:
-            generator, values, enclosing = generators[level], unrolled(iterable), context.unrolled
-            context.unrolled *= max(len(values), 1)
-            try:
-                for value in values:
-                    self.assign(generator.target, value)
-                    if not all(map(self._filter, generator.ifs)):
-                        continue
-                    if level + 1 < len(generators):
-                        generate(level + 1, self.evaluate(generators[level + 1].iter))
-                    else:
-                        results.append(element())
-            finally:
-                context.unrolled = enclosing
-
-        first = self.evaluate(generators[0].iter)
-        targets = [node for generator in generators for node in ast.walk(generator.target)]
-        self.scope = outer.inner(frozenset(n.id for n in targets if isinstance(n, ast.Name)))
-        context.scopes.append(self.scope)
-        try:
-            generate(0, first)
-        finally:
-            context.scopes.pop()
-            self.scope = outer
-        return results
-
-    def _filter(self, node: ast.expr) -> bool:
-        condition = self.condition(node)
-        if not isinstance(condition, bool):
-            raise CompileError(
-                "a comprehension cannot filter on a run-time value: its length would be unknown",
-                self.location(node),
-                hint="write `a if condition else b` as its element",
-            )
-        return condition
 
     def on_Lambda(self, node: Definition) -> Closure:
         arguments = node.args

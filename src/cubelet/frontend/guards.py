@@ -187,7 +187,7 @@ class Captures:
         if isinstance(owner, ModuleType):
             if not is_fixed(owner.__name__):
                 self.item(vars(owner), name)
-                self.capture(value)
+            self.capture(value)
         elif isinstance(owner, type):
             self.class_attribute(owner, name)
         elif name in getattr(owner, "__dict__", ()):

@@ -26,8 +26,18 @@ def resolved(value: Any) -> Any:
     return value.resolve() if value.__class__ is Builtin else value
 
 
+def refuse_device_array(value: Any) -> None:
+    """Its contents can change with no sign that a guard could see."""
+    if hasattr(type(value), "__dlpack__") and not isinstance(value, np.ndarray | np.generic):
+        raise CompileError(
+            f"a kernel cannot read {describe(value)} that it has only captured",
+            hint="pass it to the kernel as an argument",
+        )
+
+
 def special_method(value: Any, name: str) -> Any:
     """A special method that a user's class defines, or `None`."""
+    refuse_device_array(value)
     cls = type(value)
     if is_fixed(cls.__module__) and not cls.__module__.startswith("cubelet.ops"):
         return None

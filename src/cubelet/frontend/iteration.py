@@ -16,6 +16,8 @@ from cubelet.frontend.values import Runtime, Value
 from cubelet.ir import ops
 from cubelet.ir.core import Op
 
+_UNROLLED_UNASKED = 1024
+
 
 @dataclass(frozen=True, eq=False)
 class Counted(Runtime):
@@ -79,6 +81,16 @@ def as_counted(iterable: Any) -> Counted:
 def is_counted(iterable: Any) -> bool:
     """Whether a `for` over it is a run-time loop."""
     return isinstance(iterable, range | Counted | Subscriptable)
+
+
+def needs_loop(iterable: Any) -> bool:
+    """Whether it is too long, or of too uncertain a length, to unroll unasked."""
+    if not is_counted(iterable):
+        return False
+    counted = as_counted(iterable)
+    bounds = (counted.start, counted.stop, counted.step)
+    is_known = all(isinstance(bound, int) for bound in bounds)
+    return not is_known or bool(range(*bounds)[_UNROLLED_UNASKED:])
 
 
 def length_of(value: Any) -> Any:

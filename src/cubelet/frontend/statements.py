@@ -11,10 +11,10 @@ from typing import Any
 
 from cubelet.errors import AssertionFault, CompileError
 from cubelet.frontend import patterns, text
-from cubelet.frontend.assignments import Assignments
 from cubelet.frontend.branches import branch
 from cubelet.frontend.casts import truth, truth_op
-from cubelet.frontend.iteration import as_counted, is_counted, unrolled
+from cubelet.frontend.comprehensions import Comprehensions
+from cubelet.frontend.iteration import as_counted, is_counted, needs_loop, unrolled
 from cubelet.frontend.loops import Loop
 from cubelet.frontend.operators import any_of, as_bool, negation, test
 from cubelet.frontend.scopes import BROKE, LIVE, RESULT, RETURNED, Closure, Conflict, Scope
@@ -26,8 +26,6 @@ from cubelet.ir.types import INDEX
 
 # Up to this depth, what follows an exit nests under its guard, which tells range analysis more.
 _NESTED_GUARD_DEPTH = 16
-# A plain function's loop over a constant range is unrolled up to this length.
-_PLAIN_UNROLL = 1024
 _RUNNING = {LIVE: True, BROKE: False, RETURNED: False}
 
 
@@ -39,7 +37,7 @@ class _Jumps:
     continues: list[frozenset[str]] = field(default_factory=list)
 
 
-class Frame(Assignments):
+class Frame(Comprehensions):
     def __init__(self, function: Closure, scope: Scope) -> None:
         super().__init__(function, scope)
         self.variables = scope.variables
@@ -174,7 +172,7 @@ class Frame(Assignments):
 
     def on_For(self, node: ast.For) -> None:
         iterable = self.evaluate(node.iter)
-        is_short = isinstance(iterable, range) and len(iterable) <= _PLAIN_UNROLL
+        is_short = isinstance(iterable, range) and not needs_loop(iterable)
         if not is_counted(iterable) or (is_short and self.function.is_plain):
             return self._unroll(node, unrolled(iterable))
         self.at(node.iter)
@@ -213,9 +211,6 @@ class Frame(Assignments):
             self.loops.pop()
 
     def _unroll(self, node: ast.For, values: list[Any]) -> None:
-        enclosing = self.context.unrolled
-        self.context.unrolled *= max(len(values), 1)
-
         def run_pass(value: Any) -> None:
             self.assign(node.target, value)
             self.run_block(node.body)
@@ -223,12 +218,9 @@ class Frame(Assignments):
             left = any_of([self.variables[BROKE], self.variables[RETURNED]])
             self.variables[LIVE] = negation(left)
 
-        try:
-            with self._jumps() as jumps:
-                for value in values:
-                    self.if_live(functools.partial(run_pass, value))
-        finally:
-            self.context.unrolled = enclosing
+        with self._jumps() as jumps, self.context.unrolling(len(values)):
+            for value in values:
+                self.if_live(functools.partial(run_pass, value))
         self._leave_loop(node, jumps)
 
     def _rejoin_continues(self) -> list[frozenset[str]]:

@@ -42,6 +42,8 @@ def resolve_index(index: Any, length: Any, wraps: bool = True) -> tuple[Op, Op, 
         shown = index_op(int(index))
         position = builder.emit(ops.ADD, limit, shown)
         return position, builder.emit(ops.IN_RANGE, position, limit), shown
+    if index.__class__ is Value and index.dtype is INDEX:
+        return index.op, builder.emit(ops.IN_RANGE, index.op, limit), index.op
     index = integer(index, "an index")
     shown = coerce(index, arithmetic_type([index]))
     position = builder.convert(shown, context.index_type)

@@ -219,15 +219,14 @@ class TensorView(Subscriptable):
 
     def _runs(self) -> Iterator[tuple[Op, int]]:
         """The offset and length of each access that one element takes."""
-        context = current()
-        builder, memory, width = context.builder, self.memory, max(self.form.width, 1)
+        context, memory, width = current(), self.memory, self.form.width
+        if width <= 1:
+            yield index_op(self.offset), 1
+            return
+        builder = context.builder
         offset, stride = index_op(self.offset), index_op(self.lane_stride)
         length = 1
-        if (
-            width not in (1, 3)
-            and constant_of(stride) == 1
-            and memory.space in ("global", "shared")
-        ):
+        if width != 3 and constant_of(stride) == 1 and memory.space in ("global", "shared"):
             if memory.space == "shared":
                 memory.align = max(memory.align, ALIGNMENT)
             aligned = min(memory.align, ALIGNMENT) // memory.dtype.itemsize

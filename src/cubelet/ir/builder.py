@@ -20,6 +20,7 @@ Values = Sequence[Op]
 # An `if` whose arms hold this few cheap ops becomes selects.
 _SPECULATED_OPS = 6
 _COSTLY = frozenset({ops.DIV, ops.FLOORDIV, ops.MOD, ops.QUOT, ops.REM, ops.SQRT})
+_SURELY_FINITE = 3e38
 
 
 class Builder:
@@ -43,12 +44,13 @@ class Builder:
 
     def const(self, value: Any, type: Type) -> Op:
         """`value` wrapped or rounded to `type`."""
+        if value.__class__ is int and (known := self._leaves.get((ops.CONST, type, value))):
+            return known
         dtype = type.element
         if dtype.is_integer:
             value = dtype.wrap(int(value))
         elif dtype is F32:
-            with np.errstate(over="ignore"):
-                value = float(np.float32(value))
+            value = _round_to_f32(value)
         else:
             value = bool(value) if dtype is BOOL else float(value)
         return self.leaf(ops.CONST, type, value)
@@ -196,6 +198,13 @@ class Builder:
         with self.inside(self.open_loop([value.type for value in (start, *initial)])) as region:
             region.yields = tuple(body(*region.params) or ())
         return self.close_loop(ops.FOR, (start, stop, step, *initial), region, attr)
+
+
+def _round_to_f32(value: Any) -> float:
+    if -_SURELY_FINITE < value < _SURELY_FINITE:  # The usual case needs no costly `errstate`.
+        return float(np.float32(value))
+    with np.errstate(over="ignore"):
+        return float(np.float32(value))
 
 
 def _is_cheap(op: Op) -> bool:

@@ -21,9 +21,16 @@ from cubelet.frontend.casts import cast, describe, index_op, is_float, scalar, t
 from cubelet.frontend.context import current
 from cubelet.frontend.function import func
 from cubelet.frontend.items import get_attribute, special_method
-from cubelet.frontend.iteration import Counted, as_counted, is_counted, length_of, unrolled
+from cubelet.frontend.iteration import (
+    Counted,
+    as_counted,
+    is_counted,
+    length_of,
+    needs_loop,
+    unrolled,
+)
 from cubelet.frontend.operators import OPERATORS, all_of, any_of, apply, as_bool, negation, test
-from cubelet.frontend.tensors import Subscriptable, TensorView
+from cubelet.frontend.tensors import TensorView
 from cubelet.frontend.values import REPLACEMENTS, Runtime, Value, Weak, replaces
 from cubelet.frontend.vectors import Vec, elementwise
 from cubelet.ir import ops
@@ -123,6 +130,10 @@ def _abs(x: Any, on_numbers: Callable[[Any], Any] = REPLACEMENTS[abs]) -> Any:
 
 def _python_extreme(is_min: bool, *args: Any, key: Any = None) -> Any:
     """Python's rule: a later item wins only if it compares past the best so far."""
+    if len(args) == 1 and needs_loop(args[0]):
+        counted = as_counted(args[0])
+        current().check(truth_op(counted.length() > 0), ValueFault, "min or max of no items")
+        return _extreme_in_a_loop(is_min, counted, key)
     items = unrolled(args[0]) if len(args) == 1 else args
     if any(isinstance(item, Vec) for item in items):
         raise CompileError("vectors have no order", hint="use `cb.minimum` or `cb.maximum`")
@@ -140,15 +151,31 @@ def _python_extreme(is_min: bool, *args: Any, key: Any = None) -> Any:
     return best
 
 
+@func
+def _extreme_in_a_loop(is_min: bool, items: Any, key: Any) -> Any:
+    best = items.nth(0)
+    for position in range(1, len(items)):
+        best = _python_extreme(is_min, best, items.nth(position), key=key)
+    return best
+
+
+@func
+def _finds(items: Any, wanted: bool) -> Any:
+    for item in items:  # noqa: SIM110  (this is what `any` becomes)
+        if bool(item) == wanted:
+            return True
+    return False
+
+
 replaces(min)(functools.partial(_python_extreme, True))
 replaces(max)(functools.partial(_python_extreme, False))
-replaces(all)(lambda items: all_of(unrolled(items)))
-replaces(any)(lambda items: any_of(unrolled(items)))
+replaces(all)(lambda xs: negation(_finds(xs, False)) if needs_loop(xs) else all_of(unrolled(xs)))
+replaces(any)(lambda xs: _finds(xs, True) if needs_loop(xs) else any_of(unrolled(xs)))
 
 
 @replaces(sum)
 def _sum(items: Any, start: Any = 0) -> Any:
-    if isinstance(items, Counted | Subscriptable):
+    if needs_loop(items):
         return _sum_in_a_loop(items, start)
     return functools.reduce(functools.partial(apply, OPERATORS[ast.Add]), unrolled(items), start)
 
