@@ -2,10 +2,10 @@
 
 import pytest
 
-from examples import heat, particles, ray_tracer, sparse
+from examples import heat, particles, ray_tracer, sparse_product
 
 
-@pytest.mark.parametrize(("example", "size"), [(particles, 12), (heat, 24), (sparse, 100)])
+@pytest.mark.parametrize(("example", "size"), [(particles, 12), (heat, 24), (sparse_product, 100)])
 def test_agrees_with_its_reference(device, example, size, capsys):
     example.main(device, size)
     assert "agree with" in capsys.readouterr().out
