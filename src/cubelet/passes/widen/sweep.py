@@ -14,7 +14,6 @@ from cubelet.errors import CompileError
 from cubelet.ir import lane_ops, ops
 from cubelet.ir.builder import Builder, Values
 from cubelet.ir.core import Kernel, Op
-from cubelet.ir.types import I32
 from cubelet.passes.barrier_split import for_each_group, split_at_barriers
 from cubelet.passes.structure import holds_any
 from cubelet.passes.widen.lockstep import in_lockstep
@@ -29,7 +28,8 @@ from cubelet.passes.widen.work import estimate_work
 def sweep(kernel: Kernel, holds: Holds | None = None) -> Kernel:
     """`holds` tells of the launch at hand. It guides choices, and nothing is assumed from it."""
     plan = plan_for(kernel, holds)
-    _check_sizes(kernel, plan.lanes)
+    if plan.lanes > MOST_LANES:
+        raise CompileError(f"a plane on the CPU has at most {MOST_LANES} units", kernel.location)
     b, signature, work = Builder(), kernel.signature, estimate_work(kernel)
     if signature.units_per_cube > plan.lanes:
         kernel = in_lockstep(kernel)
@@ -48,19 +48,6 @@ def sweep(kernel: Kernel, holds: Holds | None = None) -> Kernel:
         grid = (product(kernel.grid), work, 1)
     partials.flush()
     return dataclasses.replace(kernel, body=b.region, signature=signature, grid=grid)
-
-
-def _check_sizes(kernel: Kernel, lanes: int) -> None:
-    if lanes > MOST_LANES:
-        raise CompileError(f"a plane on the CPU has at most {MOST_LANES} units", kernel.location)
-    copies = lanes + kernel.signature.units_per_cube
-    for memory in kernel.memories():
-        if memory.space == "local" and memory.size * copies > I32.max:
-            raise CompileError(
-                f"a local array of {memory.size:,} elements for each unit is too large",
-                memory.location or kernel.location,
-                "use a tensor, with a row for each unit",
-            )
 
 
 def _cube(kernel: Kernel, b: Builder, shapes: Shapes, partials: Partials, flat: Op) -> None:
