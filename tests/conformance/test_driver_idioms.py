@@ -92,3 +92,17 @@ def test_the_largest_of_three_keeps_a_negation(device):
     run(three_way[2, 4], device, x, out)
     expected = [np.maximum(i // 4, 1 - i // 4 * x), -abs(x), np.maximum(abs(x), 2)]
     np.testing.assert_array_equal(out, expected)
+
+
+@cb.kernel
+def unsigned_quotient(x, divisors, out):
+    i = cb.UNIT_POS
+    out[i] = cb.u32(x[i]) // divisors[i]
+
+
+@pytest.mark.parametrize("dtype", [cb.i8, cb.i16])
+def test_a_narrow_negative_number_divides_as_a_large_unsigned_one(device, dtype):
+    x, divisors = np.array([-93, -93, 93], dtype), np.array([1, 3, 3], np.uint32)
+    out = np.zeros(3, np.uint32)
+    run(unsigned_quotient[1, 3], device, x, divisors, out)
+    np.testing.assert_array_equal(out, x.astype(np.uint32) // divisors)

@@ -228,7 +228,12 @@ def _load(name: str, kind: MatrixType, x: Any, row: Any, column: Any, by_columns
 
 
 def _tile(name: str, kind: MatrixType, x: Any, row: Any, column: Any, by_columns: bool) -> Tile:
-    if not isinstance(x, TensorView) or x.ndim != 2 or x.form.width or x.memory.space not in _SPACES:
+    if (
+        not isinstance(x, TensorView)
+        or x.ndim != 2
+        or x.form.width
+        or x.memory.space not in _SPACES
+    ):
         raise CompileError(
             f"`{name}` takes a tensor or a shared array of scalars, with two axes",
             hint="index the leading axes of one that has more, as in `x[batch]`",

@@ -19,7 +19,9 @@ def disguised(w: Writer, op: Op, args: Sequence[int]) -> Sequence[int]:
     for position in operands_to_hide(op):
         operand = op.args[position]
         hide = partial(_hide, w, args[position], operand.type)
-        hidden[position] = w.once(("hidden", operand), hide) if operand.code is ops.CONST else hide()
+        hidden[position] = (
+            w.once(("hidden", operand), hide) if operand.code is ops.CONST else hide()
+        )
     return hidden
 
 

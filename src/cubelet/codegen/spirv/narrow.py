@@ -16,8 +16,12 @@ def decode(w: Writer, word: int, position: int, dtype: DType) -> int:
         if position:
             return w.op(spv.OpBitcast, F32, w.with_word(spv.OpBitwiseAnd, word, 0xFFFF0000))
         return w.op(spv.OpBitcast, F32, w.with_word(spv.OpShiftLeftLogical, word, 16))
-    opcode = spv.OpBitFieldSExtract if dtype.kind == "i" else spv.OpBitFieldUExtract
-    field = w.op(opcode, U32, word, w.module.word(position * dtype.bits), w.module.word(dtype.bits))
+    if dtype.kind == "i":
+        # NVIDIA's compiler (driver 580) takes the result of OpBitFieldSExtract to be small.
+        raised = w.with_word(spv.OpShiftLeftLogical, word, 32 - (position + 1) * dtype.bits)
+        return w.with_word(spv.OpShiftRightArithmetic, raised, 32 - dtype.bits)
+    start, length = w.module.word(position * dtype.bits), w.module.word(dtype.bits)
+    field = w.op(spv.OpBitFieldUExtract, U32, word, start, length)
     return w.with_word(spv.OpINotEqual, field, 0, BOOL) if dtype is BOOL else field
 
 

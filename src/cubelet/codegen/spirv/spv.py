@@ -105,7 +105,6 @@ OpAtomicUMax = 239
 OpAtomicUMin = 237
 OpAtomicXor = 242
 OpBitCount = 205
-OpBitFieldSExtract = 202
 OpBitFieldUExtract = 203
 OpBitReverse = 204
 OpBitcast = 124

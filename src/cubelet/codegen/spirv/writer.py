@@ -86,7 +86,7 @@ class Writer:
         return self.op(spv.OpSConvert if source.kind == "i" else spv.OpUConvert, to, value)
 
     def convert_float(self, value: int, to: Type) -> int:
-        """A float at another width. Left to themselves, drivers drop a conversion there and back."""
+        """A float at another width. Unless told, drivers drop a conversion there and back."""
         result = self.op(spv.OpFConvert, to, value)
         self.module.decorate(result, spv.DecorationNoContraction)
         return result

@@ -259,6 +259,9 @@ class Adapter:
     def _matrix_shapes(self, features: set[str]) -> Iterator[MatrixShape]:
         if not features >= {"matrices", "storage_8", "storage_16"}:
             return
+        p = self.properties
+        if p.driverID == vk.DRIVER_ID_MESA_LLVMPIPE and p.maxSubgroupSize > 8:
+            return  # Lavapipe 26.2 lists its shapes, and crashes on them.
         for found in listed(
             self.instance.vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR,
             vk.CooperativeMatrixPropertiesKHR,

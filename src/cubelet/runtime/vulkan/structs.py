@@ -34,8 +34,9 @@ _S = TypeVar("_S", bound=Struct)
 
 def chain(first: _S, rest: Sequence[Struct]) -> _S:
     """`first`, with `rest` linked on through `pNext`. The caller keeps them alive."""
+    structs: list[Struct] = [first, *rest]
     address = None
-    for struct in reversed([first, *rest]):
+    for struct in reversed(structs):
         struct.pNext, address = address, ctypes.addressof(struct)
     return first
 
