@@ -78,3 +78,30 @@ def test_an_inactive_lane_neither_divides_nor_reads():
     divisors, out = np.tile([0, -1, 1], 30), np.zeros(90, "i8")
     kernel.over(90)(np.array([7]), divisors, out)
     assert np.array_equal(out, 7 * divisors)
+
+
+@cb.kernel
+def along_rows(x, out, start):
+    i, total = cb.ABSOLUTE_POS, 0
+    for j in range(start, x.shape[1]):
+        total += x[i, j]
+        out[i, j] += total
+        total += out[i, j] & 1
+
+
+@pytest.mark.parametrize("dtype", ["i2", "i4", "i8"])
+@pytest.mark.parametrize("is_aliased", [False, True])
+def test_units_that_walk_along_their_own_rows(dtype, is_aliased):
+    for start in (3, 50, 60):
+        whole = random.integers(-9, 9, (2, 37, 51)).astype(dtype)
+        expected = whole.copy()
+        (x, out), (their_x, their_out) = (
+            (a[0, :, :-1], a[0, :, 1:]) if is_aliased else a for a in (whole, expected)
+        )
+        along_rows[2, 16](x, out, start)
+        total = np.zeros(32, "i8")
+        for j in range(start, x.shape[1]):
+            total += their_x[:32, j]
+            their_out[:32, j] += total.astype(dtype)
+            total += their_out[:32, j] & 1
+        assert np.array_equal(whole, expected)

@@ -33,6 +33,8 @@ class Place(NamedTuple):
 
 def place_of(w: WideningState, op: Op, element: int = 0) -> Place:
     """Where `op` points, or that many elements further."""
+    if op in w.tiled:
+        return Place(*w.tiled[op], 1, w.builder.true, w.mask)
     b, memory, stride = w.builder, op.attr, w.shapes.stride(op.args[0])
     offset = b.with_const(ops.ADD, w.value(op.args[0]), element)
     if memory.space == "local" and w.lanes > 1:

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from cubelet.ir import ops
 from cubelet.ir.builder import Builder
-from cubelet.ir.core import Effect, Kernel, Memory, Op, OpCode
+from cubelet.ir.core import Effect, Kernel, Memory, Op, OpCode, Region
 from cubelet.ir.host import Formula, HostValue, Slot
 from cubelet.ir.signature import TensorArgument
 from cubelet.ir.types import I64, integer_type
@@ -40,10 +40,10 @@ def used_values(kernel: Kernel) -> set[Op]:
     return found
 
 
-def accesses_by_alias_group(kernel: Kernel) -> Collection[list[Op]]:
+def accesses_by_alias_group(kernel: Kernel, region: Region) -> Collection[list[Op]]:
     """The accesses to each set of tensors that may overlap; none if a fence orders them."""
     accesses: dict[int, list[Op]] = {}
-    for op in kernel.body.walk():
+    for op in region.walk():
         if op.code is ops.FENCE:
             return ()
         if type(op.attr) is Memory and op.attr.argument is not None:
@@ -55,7 +55,7 @@ def _only_updated(kernel: Kernel) -> dict[Memory, list[Op]]:
     """The tensors whose updates may wait, with those updates."""
     updated = {
         first.attr: [first, *rest]
-        for first, *rest in accesses_by_alias_group(kernel)
+        for first, *rest in accesses_by_alias_group(kernel, kernel.body)
         if first.code in ops.ATOMIC_COMBINERS
         and first.attr.dtype.bits >= 32
         and all(op.code is first.code and op.attr is first.attr for op in rest)

@@ -134,7 +134,7 @@ class Positions:
         shapes, always = self._shapes[self._plan.lanes], set(kernel.body.ops)
         stores = [
             op
-            for op, *others in accesses_by_alias_group(kernel)
+            for op, *others in accesses_by_alias_group(kernel, kernel.body)
             if not others and op.code is ops.STORE and op in always
             if shapes.stride(op.args[0]) == 1
         ]

@@ -36,6 +36,8 @@ class WideningState(Lanes):
         """For each varying condition checked on the way here, whether no active lane failed it."""
         self.streams: dict[Op, Op] = {}
         """The contiguous stores that may bypass the cache, and whether they should."""
+        self.tiled: dict[Op, tuple[Memory, Op]] = {}
+        """The accesses that go to a tile for now, and the offset of their vector in it."""
         self.locals: dict[Memory, Memory] = {}
         """Each local array, with the lanes' copies of an element side by side."""
 

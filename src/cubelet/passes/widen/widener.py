@@ -20,6 +20,7 @@ from cubelet.passes.widen.partials import Partials
 from cubelet.passes.widen.planes import plane_op
 from cubelet.passes.widen.shapes import Shapes
 from cubelet.passes.widen.state import WideningState
+from cubelet.passes.widen.tiles import Tile, tiles_for
 
 # An arm of this few pure ops costs less than testing whether any lane takes it.
 _UNTESTED_OPS = 10
@@ -207,6 +208,9 @@ class Widener(WideningState):
         """One that all lanes leave together. Its values take the shapes of its results."""
         region, carried = op.regions[0], carried_of(op)
         bounds = list(map(self.scalar, op.args[:3])) if op.code is ops.FOR else []
+        initial: Values = self._shaped(op.results, initial_of(op))
+        if tiles := tiles_for(self, op):
+            bounds[0], initial = self._tiled_passes(op, tiles, bounds, initial)
 
         def body(*params: Op) -> Values:
             counter, state = params[: len(bounds[:1])], params[len(bounds[:1]) :]
@@ -221,7 +225,34 @@ class Widener(WideningState):
             self._loops.pop()
             return following
 
-        return self._close(op, bounds, self._shaped(op.results, initial_of(op)), body, op.attr)
+        return self._close(op, bounds, initial, body, op.attr)
+
+    def _tiled_passes(
+        self, op: Op, tiles: Sequence[Tile], bounds: Values, initial: Values
+    ) -> tuple[Op, Values]:
+        """Runs the passes that fill whole tiles. Returns the counter and the values after them."""
+        b, (start, stop, one) = self.builder, bounds
+        zero, width = b.const(0, start.type), b.const(self.lanes, start.type)
+        passes = b.emit(ops.SUB, b.emit(ops.MAX, stop, start), start)
+        middle = b.emit(ops.ADD, start, b.with_const(ops.AND, passes, -self.lanes))
+
+        def one_pass(first: Op, number: Op, *state: Op) -> Values:
+            offset = b.emit(ops.MUL, number, width)
+            self.tiled = {x: (tile.memory, offset) for tile in tiles for x in tile.accesses}
+            params = [b.emit(ops.ADD, first, number), *state]
+            following = self._yields(op.regions[0], op.results, params)
+            self.tiled = {}
+            return following
+
+        def one_tile(first: Op, *state: Op) -> Values:
+            for tile in tiles:
+                tile.fill(self, first)
+            following = b.for_(zero, width, one, state, partial(one_pass, first))
+            for tile in tiles:
+                tile.drain(self, first)
+            return following
+
+        return middle, b.for_(start, middle, width, initial, one_tile, attr=True)
 
     def _break(self, op: Op) -> None:
         b, loop, (condition, *results) = self.builder, self._loops[-1], op.args
