@@ -2,6 +2,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 JOBS ?= auto
+# Tests start many processes, and each would compile its imports again.
+unexport PYTHONDONTWRITEBYTECODE
 
 # Judging WGSL needs a browser, which pip cannot install: ask for it with CHROMIUM=1.
 ifndef CHROMIUM
@@ -22,6 +24,9 @@ lint: .venv/has-dev
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(BIN)/mypy --config-file= --cache-dir=.mypy_cache/examples --ignore-missing-imports \
+		--follow-imports=silent examples
+	$(BIN)/pyright --pythonpath $(BIN)/python examples
 
 bench: .venv/has-bench
 	$(BIN)/python -m benchmarks $(ARGS)
