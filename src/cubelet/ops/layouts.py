@@ -2,10 +2,27 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Sequence
+
+from numpy.lib.array_utils import normalize_axis_tuple
 
 from cubelet.runtime.strides import Shape
 from cubelet.runtime.tensor import Form
+
+Axis = int | tuple[int, ...] | None
+
+
+def axis_key(axis: Axis) -> Axis:
+    """`axis` in plain ints, so that what is no integer never finds the plan of an equal one."""
+    if axis is None or axis.__class__ is int:
+        return axis
+    return tuple(map(operator.index, axis)) if isinstance(axis, tuple) else operator.index(axis)
+
+
+def axes_of(axis: Axis, ndim: int) -> tuple[int, ...]:
+    """The axes that NumPy's `axis` names, counted from the front."""
+    return tuple(range(ndim)) if axis is None else normalize_axis_tuple(axis, ndim)
 
 
 def broadcast_strides(form: Form, shape: Shape) -> Shape:

@@ -83,16 +83,16 @@ def _identity(value: Any) -> Any:
     return value
 
 
-def _plan_copy(x: Form, dtype: DType | None) -> Plan:
+def plan_copy(x: Form, dtype: DType | None) -> Plan:
     return plan_map(_identity, [x], [dtype or x.dtype])
 
 
 def astype(x: Any, dtype: Any, out: Any = None) -> Any:
     """A copy in another type. Floats become integers as in a kernel: they truncate and saturate."""
-    return execute(_plan_copy, (x,), (element_type(dtype),), out)
+    return execute(plan_copy, (x,), (element_type(dtype),), out)
 
 
 def ascontiguousarray(x: Any) -> Any:
     """`x` itself if its elements are dense and in C order, else a copy in which they are."""
     kind = kind_of(x.__class__)
-    return x if kind and kind.view(x).is_contiguous else execute(_plan_copy, (x,), (None,))
+    return x if kind and kind.view(x).is_contiguous else execute(plan_copy, (x,), (None,))

@@ -187,6 +187,17 @@ def viewer(form: Form, shape: Shape, strides: Shape) -> Callable[[Tensor], Tenso
     return lambda tensor: Tensor(new, tensor.address, tensor.buffer, tensor.owner)
 
 
+def allocator(device: Device, dtype: DType, shape: Shape) -> Callable[[], Tensor]:
+    """A cheap function that makes a temporary tensor."""
+    form, size = plan_allocation(shape, dtype, device)
+
+    def allocate() -> Tensor:
+        lease = device.pool.lease(size)
+        return Tensor(form, lease.buffer.address, lease.buffer, lease)
+
+    return allocate
+
+
 def dense_form(device: Device, dtype: DType, shape: Shape) -> Form:
     """The form of a new tensor, as a plan's results have."""
     return plan_allocation(shape, dtype, device)[0]

@@ -1,0 +1,96 @@
+"""A row that a team of units reads once, and then goes over several times."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import cubelet as cb
+from cubelet.ops.cube_reduce import Combine, cube_reduce, pairwise
+from cubelet.ops.teams import ACCESS_BYTES, cube_dim, is_cpu, power_of_two, read
+
+Visit = Callable[[Any], tuple[Any, Any]]
+"""From an element, what the row holds in its place from then on, and a term to combine."""
+
+_BYTES_OF_A_UNIT, _MOST_OF_A_UNIT = 64, 32
+_CACHED_BYTES = 512 << 10
+
+
+class Holding(NamedTuple):
+    team: int
+    depth: int
+    """Elements for each unit."""
+    width: int
+    """The widest vector that divides the row; zero where the row is held in the cache."""
+
+
+def holding_for(length: int, dtype: cb.DType, held: cb.DType, device: cb.Device) -> Holding | None:
+    """`None` if the row is too long."""
+    rounded = power_of_two(length)
+    if is_cpu(device):
+        team = min(rounded, device.limits.plane_dim)
+        depth = 1 if rounded == team else max(rounded // team, 128)  # Few sizes, so few kernels.
+        return Holding(team, depth, 0) if rounded * held.itemsize <= _CACHED_BYTES else None
+    vector = ACCESS_BYTES // dtype.itemsize
+    width = math.gcd(length, vector)
+    usual = min(_BYTES_OF_A_UNIT // dtype.itemsize, 16 * width, max(vector, rounded // 2))
+    team = min(max(1, rounded // usual), cube_dim(device, largest=True))
+    depth = cb.cdiv(length, team * width) * width
+    return Holding(team, depth, width) if depth * held.itemsize <= _MOST_OF_A_UNIT * 4 else None
+
+
+class RowInRegisters:
+    @cb.func
+    def __init__(self, x: Any, others: Sequence[Any], holding: Holding, held: cb.DType) -> None:
+        self.team = holding.team
+        self.width = min([holding.width] + [each.vector_width for each in (x, *others)])
+        lane, count = cb.UNIT_POS % self.team, holding.depth // self.width
+        self.indices = [k * self.team + lane for k in cb.unroll(range(count))]
+        self.are_present = [i < len(x) // self.width for i in self.indices]
+        self.vectors = [[held(v) for v in read(x, (i,), self.width)] for i in self.indices]
+
+    @cb.func
+    def sweep(self, visit: Visit, function: Combine, identity: Any) -> Any:
+        """The terms of all the elements, combined."""
+        visited = [[visit(value) for value in vector] for vector in self.vectors]
+        self.vectors = [[value for value, _ in pairs] for pairs in visited]
+        totals = [
+            cb.select(is_present, pairwise(function, [term for _, term in pairs]), identity)
+            for is_present, pairs in zip(self.are_present, visited, strict=True)
+        ]
+        return cube_reduce(function, pairwise(function, totals), self.team)
+
+    @cb.func
+    def write(self, out: Any, function: Callable[..., Any], others: Sequence[Any]) -> None:
+        """Stores `function` of each element and of those at its place in the other rows."""
+        for i, vector in zip(self.indices, self.vectors, strict=True):
+            if i < len(out) // self.width:
+                beside = [read(each, (i,), self.width, True) for each in others]
+                values = [function(*operands) for operands in zip(vector, *beside, strict=True)]
+                out.vectorized(self.width)[i] = cb.vec(*values)
+
+
+class RowInCache:
+    """The same in shared memory, which on the CPU is cache."""
+
+    @cb.func
+    def __init__(self, x: Any, others: Sequence[Any], holding: Holding, held: cb.DType) -> None:
+        self.team, self.length, self.source = holding.team, len(x), x
+        teams = cb.CUBE_DIM // self.team
+        copies = cb.shared((teams, holding.depth * self.team), held)
+        self.copy = copies[cb.UNIT_POS // self.team if teams > 1 else 0]
+
+    @cb.func
+    def sweep(self, visit: Visit, function: Combine, identity: Any) -> Any:
+        total, source, copy = self.copy.dtype(identity), self.source, self.copy
+        for i in range(cb.UNIT_POS % self.team, self.length, self.team):
+            copy[i], term = visit(copy.dtype(source[i]))
+            total = function(total, term)
+        self.source = copy
+        return cube_reduce(function, total, self.team)
+
+    @cb.func
+    def write(self, out: Any, function: Callable[..., Any], others: Sequence[Any]) -> None:
+        for i in range(cb.UNIT_POS % self.team, self.length, self.team):
+            out[i] = function(self.source[i], *[each[i] for each in others])
