@@ -50,7 +50,7 @@ def test_few_long_cubes_spread_over_workers_that_were_awake_or_asleep(three_thre
 
 
 def test_every_position_runs_once_however_the_range_is_cut(three_threads):
-    for n in (1, 15, 17, 20_001, 65_537, 1_000_003):
+    for n in (1, 15, 17, 20_001, 65_537, 100_001, 1_000_003):
         out = np.zeros(n, "i4")
         run(count_up.over(n), three_threads, out, 0)
         assert np.array_equal(out, np.arange(n))

@@ -30,7 +30,7 @@ def sweep(kernel: Kernel, holds: Holds | None = None) -> Kernel:
     plan = plan_for(kernel, holds)
     if plan.lanes > MOST_LANES:
         raise CompileError(f"a plane on the CPU has at most {MOST_LANES} units", kernel.location)
-    b, signature, work = Builder(), kernel.signature, estimate_work(kernel)
+    b, signature, work = Builder(), kernel.signature, estimate_work(kernel, plan.lanes)
     if signature.units_per_cube > plan.lanes:
         kernel = in_lockstep(kernel)
     b.location = kernel.location

@@ -11,17 +11,18 @@ from cubelet.ir.fold import constant_of
 from cubelet.ir.host import OPERATORS, Formula, HostValue
 
 # Work is counted in arithmetic ops of one unit. This much takes about ten microseconds.
-WORK_WORTH_A_THREAD = 1 << 18
+WORK_WORTH_A_THREAD = 1 << 20
 _ACCESS_WORK, _ATOMIC_WORK = 8, 64
 # These keep the formula short, and its value inside 64 bits.
 _MOST_WORK, _MOST_PASSES, _MOST_TERMS = 1 << 30, 1 << 24, 8
-_NEGLIGIBLE_PASSES = 16
+_USUAL_LANES, _NEGLIGIBLE_PASSES = 16, 16
 
 
-def estimate_work(kernel: Kernel) -> HostValue:
+def estimate_work(kernel: Kernel, lanes: int) -> HostValue:
     """Of one cube, or one position of an `over` launch. A loop whose length the host cannot know
     is taken to be worth a thread."""
-    return _combine("mul", _work_of(kernel.body), kernel.signature.units_per_cube)
+    units = kernel.signature.units_per_cube * max(_USUAL_LANES // lanes, 1)
+    return _combine("mul", _work_of(kernel.body), units)
 
 
 def _combine(

@@ -13,15 +13,24 @@ import numpy as np
 from cubelet.codegen.llvm import cpu as generator
 from cubelet.codegen.llvm.cpu_target import target_for
 from cubelet.codegen.llvm.machine import Processor
+from cubelet.ir import ops
+from cubelet.ir.core import Kernel
+from cubelet.passes.structure import holds_any
 from cubelet.passes.widen.plan import CACHE_LINE
 from cubelet.runtime import jit
-from cubelet.runtime.cpu.scheduler import NativeProgram, Scheduler
+from cubelet.runtime.cpu.scheduler import MOST_PARTS, NativeProgram, Scheduler
 from cubelet.runtime.device import Buffer, Device, Grid, NativeEntry, Program
 
 if TYPE_CHECKING:
     from cubelet.compiler import Compiled
 
 _Grid = ctypes.c_int64 * 3
+
+
+def _may_wait(kernel: Kernel) -> bool:
+    """Whether a cube might wait for an earlier one, so that cubes should start in order."""
+    loops = (op.regions[0] for op in kernel.body.walk() if op.code is ops.LOOP and op.attr)
+    return any(holds_any(body, ops.ATOMICS) for body in loops)
 
 
 class CpuProgram(Program):
@@ -33,6 +42,7 @@ class CpuProgram(Program):
             self._library[generator.ENTRY],
             generator.scratch_bytes(kernel),
             kernel.signature.cube_dim[0] if kernel.signature.over_ndim else 1,
+            1 if _may_wait(kernel) else MOST_PARTS,
         )
         self.native = NativeEntry(scheduler.entry, ctypes.addressof(self._context))
 

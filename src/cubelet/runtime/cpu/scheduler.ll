@@ -1,12 +1,17 @@
 ; Runs a launch's work items on the calling thread and on a pool of workers that hold no GIL.
 ; Threads and locks are CPython's own, which need no GIL and exist on every platform.
 
-; kernel, scratch bytes, items that run side by side
-%Program = type { ptr, i64, i64 }
-; program, block, items, the least chunk, the first chunk; then, on its own line, the next item
-%Job = type { ptr, ptr, i64, i64, i64, [3 x i64], i64, [7 x i64] }
-; whether it sleeps, and the lock that it sleeps on
-%Worker = type { i64, ptr, [6 x i64] }
+; kernel, scratch bytes, items that run side by side, the most parts that its items may be cut into
+%Program = type { ptr, i64, i64, i64 }
+; program, block, the multiple that chunks are of, the least chunk, the number of parts
+%Header = type { ptr, ptr, i64, i64, i64 }
+; the header, whether it is cancelled, and the parts, each on its own cache line
+%Job = type { %Header, i64, [2 x i64], [${MOST_PARTS} x %Part] }
+; The next item and the end. A thread starts on its own part, which its cache may still hold from
+; the last launch, and then helps with the others.
+%Part = type { i64, i64, [6 x i64] }
+; whether it sleeps, the lock that it sleeps on, and its own part
+%Worker = type { i64, ptr, i64, [5 x i64] }
 
 @threads = internal global i64 1
 @main_thread = internal global i64 0
@@ -86,6 +91,7 @@ allocate:
 
 ; Fills the job, and gives the number of workers that are worth waking.
 define internal i64 @plan(ptr %job, ptr %program, ptr %block, ptr %grid, i64 %total) {
+entry:
   %items = load i64, ptr %grid
   %work.at = getelementptr i64, ptr %grid, i64 1
   %work = load i64, ptr %work.at
@@ -100,19 +106,43 @@ define internal i64 @plan(ptr %job, ptr %program, ptr %block, ptr %grid, i64 %to
   %even_share = sub i64 %share, %odd
   %capped = call i64 @llvm.umin.i64(i64 %even_share, i64 %lanes)
   %grain = call i64 @llvm.umax.i64(i64 %capped, i64 %fewest)
-  %first = udiv i64 ${WORK_WORTH_A_THREAD}, %work
-  %filled.0 = insertvalue %Job zeroinitializer, ptr %program, 0
-  %filled.1 = insertvalue %Job %filled.0, ptr %block, 1
-  %filled.2 = insertvalue %Job %filled.1, i64 %items, 2
-  %filled.3 = insertvalue %Job %filled.2, i64 %grain, 3
-  %filled.4 = insertvalue %Job %filled.3, i64 %first, 4
-  store %Job %filled.4, ptr %job
+  %brief = udiv i64 ${WORK_IN_A_CHUNK}, %work
+  %least = call i64 @llvm.umax.i64(i64 %brief, i64 %grain)
   %last = sub i64 %items, 1
   %other_chunks = udiv i64 %last, %grain
   %other_threads = sub i64 %threads, 1
   %worthwhile = udiv i64 %total, ${WORK_WORTH_A_THREAD}
   %possible = call i64 @llvm.umin.i64(i64 %other_chunks, i64 %other_threads)
   %helpers = call i64 @llvm.umin.i64(i64 %possible, i64 %worthwhile)
+  %most_parts.at = getelementptr %Program, ptr %program, i32 0, i32 3
+  %most_parts = load i64, ptr %most_parts.at
+  %takers = add i64 %helpers, 1
+  %parts = call i64 @llvm.umin.i64(i64 %takers, i64 %most_parts)
+  %header.0 = insertvalue %Header zeroinitializer, ptr %program, 0
+  %header.1 = insertvalue %Header %header.0, ptr %block, 1
+  %header.2 = insertvalue %Header %header.1, i64 %grain, 2
+  %header.3 = insertvalue %Header %header.2, i64 %least, 3
+  %header.4 = insertvalue %Header %header.3, i64 %parts, 4
+  store %Header %header.4, ptr %job
+  %cancelled.at = getelementptr %Job, ptr %job, i32 0, i32 1
+  store i64 0, ptr %cancelled.at
+  %chunks = add i64 %other_chunks, 1
+  %chunks_in_part = udiv i64 %chunks, %parts
+  %part_size = mul i64 %chunks_in_part, %grain
+  br label %cut
+cut:
+  %number = phi i64 [0, %entry], [%following, %cut]
+  %following = add i64 %number, 1
+  %is_last = icmp eq i64 %following, %parts
+  %begin = mul i64 %number, %part_size
+  %past = add i64 %begin, %part_size
+  %stop = select i1 %is_last, i64 %items, i64 %past
+  %next.at = getelementptr %Job, ptr %job, i32 0, i32 3, i64 %number, i32 0
+  %stop.at = getelementptr %Job, ptr %job, i32 0, i32 3, i64 %number, i32 1
+  store i64 %begin, ptr %next.at
+  store i64 %stop, ptr %stop.at
+  br i1 %is_last, label %end, label %cut
+end:
   ret i64 %helpers
 }
 
@@ -132,7 +162,7 @@ ask:
   br label %work
 work:
   %owns = phi i1 [%owned_before, %round], [%published, %ask]
-  %more = call i1 @run_chunks(ptr %job, ptr %scratch, i64 ${ROUND_NANOSECONDS})
+  %more = call i1 @run_chunks(ptr %job, ptr %scratch, i64 0, i64 ${ROUND_NANOSECONDS})
   br i1 %more, label %unfinished, label %finish
 unfinished:
   %thread = call i64 @PyThread_get_thread_ident()
@@ -146,10 +176,8 @@ poll:
   %interrupted = icmp ne i32 %raised, 0
   br i1 %interrupted, label %cancel, label %round
 cancel:
-  %items.at = getelementptr %Job, ptr %job, i32 0, i32 2
-  %items = load i64, ptr %items.at
-  %next.at = getelementptr %Job, ptr %job, i32 0, i32 6
-  store atomic i64 %items, ptr %next.at seq_cst, align 8
+  %cancelled.at = getelementptr %Job, ptr %job, i32 0, i32 1
+  store atomic i64 1, ptr %cancelled.at seq_cst, align 8
   br label %finish
 finish:
   %code = phi i32 [0, %work], [-1, %cancel]
@@ -162,35 +190,52 @@ end:
   ret i32 %code
 }
 
-; Takes chunks in ascending order until none is left (false), or for this long (true). Chunks grow
-; until they take a while, and shrink toward the end so that the threads finish together.
-define internal i1 @run_chunks(ptr %job, ptr %scratch, i64 %nanoseconds) {
+; Takes chunks until none is left (false), or for this long (true). Chunks grow until they take a
+; while, and shrink toward the end of a part so that the threads finish together.
+define internal i1 @run_chunks(ptr %job, ptr %scratch, i64 %home, i64 %nanoseconds) {
 entry:
-  %fields = load { ptr, ptr, i64, i64, i64 }, ptr %job
-  %program = extractvalue { ptr, ptr, i64, i64, i64 } %fields, 0
-  %block = extractvalue { ptr, ptr, i64, i64, i64 } %fields, 1
-  %items = extractvalue { ptr, ptr, i64, i64, i64 } %fields, 2
-  %grain = extractvalue { ptr, ptr, i64, i64, i64 } %fields, 3
-  %first = extractvalue { ptr, ptr, i64, i64, i64 } %fields, 4
+  %header = load %Header, ptr %job
+  %program = extractvalue %Header %header, 0
+  %block = extractvalue %Header %header, 1
+  %grain = extractvalue %Header %header, 2
+  %least = extractvalue %Header %header, 3
+  %parts = extractvalue %Header %header, 4
   %kernel = load ptr, ptr %program
-  %next.at = getelementptr %Job, ptr %job, i32 0, i32 6
+  %cancelled.at = getelementptr %Job, ptr %job, i32 0, i32 1
   %threads = load i64, ptr @threads
-  %shares = shl i64 %threads, 1
+  %twice_threads = shl i64 %threads, 1
+  %shares = udiv i64 %twice_threads, %parts
   %started = call i64 @now()
-  br label %take
-take:
-  %wanted = phi i64 [%first, %entry], [%adjusted, %run]
-  %before = phi i64 [%started, %entry], [%after, %run]
+  br label %look
+look:
+  %emptied = phi i64 [0, %entry], [%emptied, %run], [%more_emptied, %move_on]
+  %wanted = phi i64 [%least, %entry], [%adjusted, %run], [%wanted, %move_on]
+  %before = phi i64 [%started, %entry], [%after, %run], [%before, %move_on]
+  %turn = add i64 %home, %emptied
+  %number = urem i64 %turn, %parts
+  %next.at = getelementptr %Job, ptr %job, i32 0, i32 3, i64 %number, i32 0
+  %items.at = getelementptr %Job, ptr %job, i32 0, i32 3, i64 %number, i32 1
+  %items = load i64, ptr %items.at
   %taken = load atomic i64, ptr %next.at monotonic, align 8
+  %cancelled = load atomic i64, ptr %cancelled.at monotonic, align 8
   %left = sub i64 %items, %taken
-  %fair = sdiv i64 %left, %shares
-  %bounded = call i64 @llvm.smin.i64(i64 %wanted, i64 %fair)
-  %at_least = call i64 @llvm.smax.i64(i64 %bounded, i64 %grain)
+  %has_items = icmp sgt i64 %left, 0
+  %is_wanted = icmp eq i64 %cancelled, 0
+  %may_take = and i1 %has_items, %is_wanted
+  br i1 %may_take, label %take, label %move_on
+take:
+  %fair = udiv i64 %left, %shares
+  %bounded = call i64 @llvm.umin.i64(i64 %wanted, i64 %fair)
+  %at_least = call i64 @llvm.umax.i64(i64 %bounded, i64 %least)
   %odd = urem i64 %at_least, %grain
   %size = sub i64 %at_least, %odd
   %begin = atomicrmw add ptr %next.at, i64 %size monotonic
   %has_work = icmp slt i64 %begin, %items
-  br i1 %has_work, label %run, label %end
+  br i1 %has_work, label %run, label %move_on
+move_on:
+  %more_emptied = add i64 %emptied, 1
+  %is_done = icmp eq i64 %more_emptied, %parts
+  br i1 %is_done, label %end, label %look
 run:
   %past = add i64 %begin, %size
   %stop = call i64 @llvm.smin.i64(i64 %past, i64 %items)
@@ -204,9 +249,10 @@ run:
   %adjusted = select i1 %is_short, i64 %quadrupled, i64 %reduced
   %spent = sub i64 %after, %started
   %has_time = icmp ule i64 %spent, %nanoseconds
-  br i1 %has_time, label %take, label %end
+  br i1 %has_time, label %look, label %end
 end:
-  ret i1 %has_work
+  %is_unfinished = phi i1 [false, %move_on], [true, %run]
+  ret i1 %is_unfinished
 }
 
 define internal i64 @now() {
@@ -305,6 +351,9 @@ prepare:
   %workers = load ptr, ptr @workers
   %worker = getelementptr %Worker, ptr %workers, i64 %count
   %lock.at = getelementptr %Worker, ptr %worker, i32 0, i32 1
+  %home.at = getelementptr %Worker, ptr %worker, i32 0, i32 2
+  %more = add i64 %count, 1
+  store i64 %more, ptr %home.at
   %lock = call ptr @held_lock()
   store ptr %lock, ptr %lock.at
   %is_ready = icmp ne ptr %lock, null
@@ -314,7 +363,6 @@ start:
   %is_refused = icmp eq i64 %thread, -1
   br i1 %is_refused, label %refused, label %started
 started:
-  %more = add i64 %count, 1
   store i64 %more, ptr @worker_count
   br label %each
 refused:
@@ -352,7 +400,9 @@ prepare:
   %can_help = icmp ne ptr %scratch, null
   br i1 %can_help, label %help, label %leave
 help:
-  call i1 @run_chunks(ptr %job, ptr %scratch, i64 -1)
+  %home.at = getelementptr %Worker, ptr %worker, i32 0, i32 2
+  %home = load i64, ptr %home.at
+  call i1 @run_chunks(ptr %job, ptr %scratch, i64 %home, i64 -1)
   %allocation = load ptr, ptr %allocation.at
   call void @free(ptr %allocation)
   br label %leave

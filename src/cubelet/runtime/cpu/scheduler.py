@@ -15,10 +15,13 @@ from cubelet.passes.widen.work import WORK_WORTH_A_THREAD
 from cubelet.runtime import jit
 from cubelet.runtime.locks import after_fork
 
+MOST_PARTS = 64
 _MOST_THREADS = 4096
 _CONSTANTS = {
     "CACHE_LINE": CACHE_LINE,
+    "MOST_PARTS": MOST_PARTS,
     "WORK_WORTH_A_THREAD": WORK_WORTH_A_THREAD,
+    "WORK_IN_A_CHUNK": WORK_WORTH_A_THREAD // 4,
     # Long enough to hide the cost of taking a chunk, and short enough to balance the threads.
     "CHUNK_NANOSECONDS": 200_000,
     # How often the caller looks for signals, and for a pool that has become free.
@@ -45,6 +48,7 @@ class NativeProgram(ctypes.Structure):
         ("kernel", ctypes.c_void_p),
         ("scratch_bytes", ctypes.c_int64),
         ("lanes", ctypes.c_int64),
+        ("most_parts", ctypes.c_int64),
     )
 
 
