@@ -106,3 +106,22 @@ def test_a_narrow_negative_number_divides_as_a_large_unsigned_one(device, dtype)
     out = np.zeros(3, np.uint32)
     run(unsigned_quotient[1, 3], device, x, divisors, out)
     np.testing.assert_array_equal(out, x.astype(np.uint32) // divisors)
+
+
+@cb.kernel
+def same_element_for_all(x, out, i: int, is_tested: cb.Comptime[bool]):
+    staged = cb.shared(4, x.dtype)
+    staged[cb.UNIT_POS] = x[cb.UNIT_POS]
+    cb.sync_cube()
+    from_tensor = x[i] if not is_tested or 0 <= i < 4 else 0
+    cb.sync_cube()
+    out[cb.UNIT_POS] = from_tensor + (staged[i] if not is_tested or 0 <= i < 4 else 0)
+
+
+@pytest.mark.parametrize("index", [-1 << 30, -123_456_789, 123_456_789, 1 << 30])
+def test_a_load_that_no_unit_makes_touches_no_memory(device, index):
+    x, out = np.ones(4, np.float32), np.ones(4, np.float32)
+    run(same_element_for_all[1, 4], device, x, out, index, True)
+    assert not out.any()
+    with pytest.raises(IndexError):
+        run(same_element_for_all[1, 4], device, x, out, index, False)

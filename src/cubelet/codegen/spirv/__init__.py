@@ -10,6 +10,7 @@ these `Target.features`:
 | `fma_instruction`                 | `OpFmaKHR`                                                |
 | `push_constants_256`              | 256 bytes of push constants rather than 128               |
 | `reconvergence`                   | maximal reconvergence                                     |
+| `unguarded_uniform_loads`         | a fault: it loads uniform addresses in untaken branches   |
 | `specials_N` (16, 32, 64)         | a mode that keeps NaN, infinity and the sign of zero      |
 | `subnormals_N`, `round_to_even_N` | those modes, for floats of N bits                         |
 """

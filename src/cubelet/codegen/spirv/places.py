@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cubelet.codegen.spirv import spv
+from cubelet.codegen.spirv.disguises import as_if_varying
 from cubelet.codegen.spirv.writer import Writer
 from cubelet.errors import CompileError
 from cubelet.ir.core import Memory, Op
@@ -80,6 +81,8 @@ def _base_address(w: Writer, memory: Memory) -> int:
         if declared and declared.itemsize < memory.dtype.itemsize:
             # Narrow elements that are reached as words start at the word around the first.
             address = w.op(spv.OpBitwiseAnd, U64, address, w.module.constant(~3, U64))
+    if "unguarded_uniform_loads" in w.features:
+        address = as_if_varying(w, address, U64)
     w.module.name(address, memory.name)
     return address
 
