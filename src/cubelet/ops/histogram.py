@@ -1,0 +1,127 @@
+"""`bincount`. The result's length depends on the data, so it counts on a guess, and finds the
+extremes in the same pass. Only a wrong guess costs a second."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from typing import Any
+
+import cubelet as cb
+from cubelet.ir.types import F64, I32, I64, U32, U64, DType
+from cubelet.ops.elementwise import plan_map
+from cubelet.ops.lines import Strips, multiprocessors, same, zeroed_scratch
+from cubelet.ops.plans import Plan, dense_form, execute, widest
+from cubelet.runtime.tensor import Form, Tensor
+
+_SHARED_BYTES, _HOST_SHARED_BYTES = 16_000, 1 << 15
+_UNITS, _ITEMS, _HOST_ITEMS = 256, 16, 2
+_CUBES_PER_MULTIPROCESSOR = 8
+_SHORTEST_HOST_SPAN = 1 << 14
+
+
+class _TooFewBins(Exception):
+    def __init__(self, needed: int) -> None:
+        self.needed = needed
+
+
+def bincount(x: Any, weights: Any = None, minlength: int = 0) -> Any:
+    """How often each of 0 to `max(x)` occurs in `x`, or the sum of the `weights` where it does."""
+    minlength = operator.index(minlength)
+    if minlength < 0:
+        raise ValueError("minlength must not be negative")
+    try:
+        return execute(_plan, (x, weights), (minlength,))
+    except _TooFewBins as error:
+        needed = error.needed
+    return execute(_plan, (x, weights), (needed,))
+
+
+def _plan(x: Form, weights: Any, least: int) -> Plan:
+    device, is_weighted = x.device, isinstance(weights, Form)
+    if x.dtype.is_float:
+        raise TypeError(f"bincount counts integers, not {x.dtype}")
+    if len(x.shape) != 1:
+        raise ValueError(f"bincount needs an array of one axis, not of shape {x.shape}")
+    if not is_weighted and weights is not type(None):
+        raise TypeError(f"weights must be an array, not {weights.__name__}")
+    if is_weighted and weights.shape != x.shape:
+        raise ValueError(f"weights has shape {weights.shape}, but x has {x.shape}")
+    dtype = widest(F64 if is_weighted else I64, device)
+    total = dtype if is_weighted else U32 if x.shape[0] <= U32.max else U64
+    private = (_HOST_SHARED_BYTES if device.is_host else _SHARED_BYTES) // total.itemsize
+    if total is F64 and not _has_shared_atomics_of_64_bits(device.target):
+        private = 0
+    bins = max(least, private, 1)
+
+    units = device.limits.plane_dim if device.is_host else min(_UNITS, device.limits.max_cube_dim)
+    items = _HOST_ITEMS if device.is_host else _ITEMS
+    cubes = cb.cdiv(x.shape[0], _SHORTEST_HOST_SPAN if device.is_host else units * items)
+    cubes = min(cubes, multiprocessors(device) * _CUBES_PER_MULTIPROCESSOR)
+    count = _kernel(private, items)[cubes, units]
+    new_totals, new_extent = zeroed_scratch(device, total, bins), zeroed_scratch(device, U32, 1)
+    convert = plan_map(same, [dense_form(device, total, (bins,))], [dtype]).run
+
+    def run(x: Tensor, weights: Tensor | None, out: Tensor) -> int:
+        count(x, weights, totals := new_totals(), extent := new_extent())
+        convert(totals, out)
+        needed = int(extent.item())
+        if needed == _NEGATIVE:
+            raise ValueError("bincount needs values that are not negative")
+        if needed == _TOO_GREAT:
+            raise MemoryError(f"bincount takes values under {I32.max:,}")
+        if needed > bins:
+            raise _TooFewBins(needed)
+        return max(needed, least)
+
+    return Plan([((bins,), dtype)], run)
+
+
+_NEGATIVE, _TOO_GREAT = U32.max, I32.max + 1
+
+
+def _has_shared_atomics_of_64_bits(target: Any) -> bool:
+    return target.language not in ("spirv", "wgsl") or "shared_atomic_64" in target.features
+
+
+@cb.func
+def _extent(greatest: Any, dtype: DType) -> Any:
+    """The bins that a value needs, given its bits as an unsigned number."""
+    if dtype.kind == "i" and greatest > dtype.max:
+        return cb.u32(_NEGATIVE)
+    return cb.u32(min(greatest, I32.max)) + 1
+
+
+@functools.cache
+def _kernel(private: int, items: int) -> cb.Kernel:
+    @cb.kernel
+    def bincount(x: Any, weights: Any, totals: Any, extent: Any) -> None:
+        unsigned, tile = cb.u64 if x.dtype.bits == 64 else cb.u32, cb.CUBE_DIM * items
+        own = cb.shared(private, totals.dtype)
+        for k in range(cb.UNIT_POS, private, cb.CUBE_DIM):
+            own[k] = 0
+        cb.sync_cube()
+        mine = Strips(items, min(x.vector_width, items), cb.PLANE_DIM, cb.UNIT_POS)
+        greatest, tiles = unsigned(0), cb.cdiv(len(x), tile)
+        share = cb.cdiv(tiles, cb.CUBE_COUNT)
+        for step in range(cb.CUBE_POS * share, min(cb.CUBE_POS * share + share, tiles)):
+            start = step * tile
+            strips = mine.load(x, start, len(x) - start >= tile)
+            for indices, strip in zip(mine.indices(start), strips, strict=True):
+                for i, element in zip(indices, strip, strict=True):
+                    value = unsigned(element)
+                    greatest = max(greatest, value)
+                    amount = totals.dtype(1 if weights is None else weights.get(i, 0))
+                    if i < len(x) and value < private:
+                        cb.atomic_add(own, value, amount)
+                    elif i < len(x) and value < len(totals):
+                        cb.atomic_add(totals, value, amount)
+        cb.sync_cube()
+        for k in range(cb.UNIT_POS, private, cb.CUBE_DIM):
+            if own[k] != 0:
+                cb.atomic_add(totals, k, own[k])
+        needed = cb.plane_max(_extent(greatest, x.dtype))
+        if cb.plane_elect() and needed > cb.atomic_load(extent, 0):
+            cb.atomic_max(extent, 0, needed)
+
+    return bincount

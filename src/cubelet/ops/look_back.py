@@ -1,0 +1,114 @@
+"""Passes running totals from cube to cube within one launch, where cubes may wait on each other.
+
+The tiles of a chain are the leaves of a tree with as many branches as a team has units. Each tile
+posts its total, and the last of each node's tiles posts the node's. A tile's prefix is the earlier
+siblings of itself and of its ancestors. So no wait is longer than the tree is deep, and the order
+of combination is fixed: floats repeat bit for bit.
+
+A post is 64-bit words, each with a flag above 32 bits of the value, so it needs no fence.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import cubelet as cb
+from cubelet.ir.types import DType, integer_type
+from cubelet.ops.cube_scans import Combiner, Prefix, Team, after, joined, position_in, scan_team
+from cubelet.runtime.device import Device
+
+_POSTED = 1 << 32
+
+
+def is_available(device: Device) -> bool:
+    """Not on the CPU, where a thread that the system has paused would hold up all the others."""
+    target = device.target
+    has_atomics = target.language != "spirv" or "atomic_64" in target.features
+    return target.limits.forward_progress and has_atomics and not device.is_host
+
+
+def depth_of(tiles: int, team: Team) -> int:
+    return cb.cdiv((tiles - 1).bit_length(), team.size.bit_length() - 1)
+
+
+def board_length(chains: int, tiles: int, team: Team, dtype: DType) -> int:
+    """The words, all zero, that a launch needs. The last counts the cubes that have started."""
+    return chains * _nodes(tiles, team, depth_of(tiles, team)) * team.stride * _words(dtype) + 1
+
+
+def _nodes(tiles: Any, team: Team, levels: int) -> Any:
+    return sum(((tiles - 1) >> _shift(team, level)) + 1 for level in range(levels))
+
+
+def _shift(team: Team, level: int) -> int:
+    return (team.size.bit_length() - 1) * level
+
+
+def _words(dtype: DType) -> int:
+    return cb.cdiv(dtype.bits, 32)
+
+
+@cb.func
+def take_ticket(board: Any) -> Any:
+    """Numbers the cubes as they start, so that each waits only on those that are running."""
+    ticket = cb.shared((), cb.index)
+    if cb.UNIT_POS == 0:
+        ticket[()] = cb.index(cb.u32(cb.atomic_add(board, len(board) - 1, 1)) & cb.i32.max)
+    return cb.uniform_load(ticket)
+
+
+@cb.func
+def _post(board: Any, first: Any, value: Any) -> None:
+    dtype = value.dtype
+    bits = value if dtype is cb.bool else cb.bitcast(value, integer_type(dtype.bits, signed=False))
+    for word in cb.unroll(range(_words(dtype))):
+        cb.atomic_store(board, first + word, cb.u64(cb.u32(cb.u64(bits) >> 32 * word)) | _POSTED)
+
+
+@cb.func
+def _await(board: Any, first: Any, dtype: Any) -> Any:
+    bits = cb.u64(0)
+    for word in cb.unroll(range(_words(dtype))):
+        posted = cb.atomic_load(board, first + word)
+        while posted < _POSTED:
+            posted = cb.atomic_load(board, first + word)
+        bits |= cb.u64(cb.u32(posted)) << 32 * word
+    if dtype is cb.bool:
+        return bits != 0
+    return cb.bitcast(integer_type(dtype.bits, signed=False)(bits), dtype)
+
+
+@cb.func
+def look_back(
+    function: Combiner, total: Any, board: Any, place: tuple[Any, Any, Any], team: Team, depth: int
+) -> Any:
+    """The `Prefix` of the chain's earlier tiles, given this tile's `total`.
+
+    `place` is the chain, the tile in it and its number of tiles. The cube's teams lie side by
+    side, each with totals of its own.
+    """
+    chain, tile, tiles = place
+    position, column, dtype = position_in(team), cb.UNIT_POS % team.stride, total.dtype
+    sums = cb.shared((depth, team.stride), dtype)
+
+    def first_word(level: int, node: Any) -> Any:
+        node += chain * _nodes(tiles, team, depth) + _nodes(tiles, team, level)
+        return (node * team.stride + column) * _words(dtype)
+
+    prefix, ends_node = None, True
+    for level in cb.unroll(range(depth)):
+        node = tile >> _shift(team, level)
+        earlier = node & team.size - 1
+        if ends_node and position == 0:
+            _post(board, first_word(level, node), total)
+        sibling = total
+        if position < earlier:
+            sibling = _await(board, first_word(level, node - earlier + position), dtype)
+        before, _ = scan_team(function, sibling, team)
+        if position == earlier:
+            sums[level, column] = before.value
+        cb.sync_cube()
+        siblings = Prefix(earlier > 0, sums[level, column])
+        prefix, total = joined(function, siblings, prefix), after(function, siblings, total)
+        ends_node &= earlier == team.size - 1
+    return prefix

@@ -1,0 +1,233 @@
+"""`scan` and `cumsum`."""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import cubelet as cb
+from cubelet.ir.types import I64, U64, DType
+from cubelet.ops import look_back
+from cubelet.ops.cube_scans import (
+    Combiner,
+    Prefix,
+    Team,
+    after,
+    joined,
+    lanes_of,
+    position_in,
+    scan_across_planes,
+    scan_within_plane,
+)
+from cubelet.ops.lines import (
+    Strips,
+    as_axis,
+    multiprocessors,
+    power_of_two_from,
+    reshaper,
+    scratch,
+    split_at,
+    zeroed_scratch,
+)
+from cubelet.ops.plans import Plan, dense_form, execute, stable, widest
+from cubelet.ops.relays import Relay, Role
+from cubelet.runtime.device import Device
+from cubelet.runtime.strides import Shape
+from cubelet.runtime.tensor import Form, Tensor, element_type
+
+_UNITS = 256
+_UNIT_BYTES = 128
+_HOST_ITEMS = 4
+_HOST_COLUMNS = 512
+_SHORTEST_SHARED_RUN = 8
+# A second launch costs about as much as this many tiles in a row.
+_TILES_OF_A_LAUNCH, _HOST_TILES_OF_A_LAUNCH = 4, 512
+_CUBES_PER_MULTIPROCESSOR = 6
+
+
+def scan(
+    function: Combiner, x: Any, axis: int | None = 0, dtype: Any = None, out: Any = None
+) -> Any:
+    """The running results of an associative `function(earlier, later)` along `axis`, like a NumPy
+    ufunc's `accumulate`. They have `dtype`, by default that of `x`; narrow floats run in f32."""
+    element = None if dtype is None else element_type(dtype)
+    return execute(_plan, (x,), (stable(function), as_axis(axis), element), out)
+
+
+def cumsum(x: Any, axis: int | None = None, dtype: Any = None, out: Any = None) -> Any:
+    """The running sums along `axis`, or of the flattened array. Integers are summed in 64 bits."""
+    element = None if dtype is None else element_type(dtype)
+    return execute(_plan_cumsum, (x,), (as_axis(axis), element), out)
+
+
+def _plan_cumsum(x: Form, axis: int | None, dtype: DType | None) -> Plan:
+    if dtype is None and not x.dtype.is_float:
+        dtype = widest(U64 if x.dtype.kind == "u" else I64, x.device)
+    return _plan(x, operator.add, axis, dtype)
+
+
+def _plan(x: Form, function: Combiner, axis: int | None, dtype: DType | None) -> Plan:
+    outer, length, inner = split_at(x.shape, axis)
+    result = dense_form(x.device, dtype or x.dtype, (*outer, length, *inner))
+    results = [(result.shape, result.dtype)]
+    if 0 in result.shape:
+        return Plan(results, lambda x, out: None)
+    shape = (math.prod(outer), length, math.prod(inner))
+    shape = shape[:2] if shape[2] == 1 else shape
+    launch = scan_launch(function, x.device, shape, result.dtype)
+    lines, result_lines = reshaper(x, shape), reshaper(result, shape)
+    return Plan(results, lambda x, out: launch(lines(x), result_lines(out)))
+
+
+class Tiling(NamedTuple):
+    """A cube has `lines` groups of teams. A group's teams take neighbouring columns, and each of
+    their units `items` elements of a tile."""
+
+    lines: int
+    team: Team
+    items: int
+
+    @property
+    def units(self) -> int:
+        return self.lines * self.team.size * self.team.stride
+
+    @property
+    def tile(self) -> int:
+        return self.team.size * self.items
+
+
+def tiling_for(device: Device, lines: int, length: int, columns: int, dtype: DType) -> Tiling:
+    plane, most_units = device.limits.plane_dim, min(_UNITS, device.limits.max_cube_dim)
+    items, most_columns = _UNIT_BYTES // max(dtype.itemsize, 4), 32
+    if device.is_host:
+        items, most_columns, most_units = _HOST_ITEMS, _HOST_COLUMNS, plane
+    elif lines * length * columns < multiprocessors(device) * most_units * items:
+        items //= 2
+    across = min(power_of_two_from(columns), most_columns)
+    along = min(power_of_two_from(cb.cdiv(length, 4)), max(most_units // across, 1))
+    if length <= 4 * along:
+        items = 4
+    return Tiling(max(most_units // (along * across), 1), Team(along, across), items)
+
+
+def scan_launch(
+    function: Combiner, device: Device, shape: Shape, dtype: DType
+) -> Callable[[Tensor, Tensor], None]:
+    """Scans axis 1 of a tensor of two or three axes into another, of `dtype`."""
+    lines, length, columns = (*shape, 1)[:3]
+    running = dtype.register if dtype.is_float else dtype
+    tiling = tiling_for(device, lines, length, columns, running)
+    kernel = functools.partial(_scan_kernel, function, dtype, running, tiling)
+    return relayed_launch(kernel, function, running, tiling, device, shape)
+
+
+def relayed_launch(
+    kernel: Callable[[Relay], cb.Kernel],
+    function: Combiner,
+    dtype: DType,
+    tiling: Tiling,
+    device: Device,
+    shape: Shape,
+) -> Callable[..., None]:
+    """Launches kernels of `(links, span, *tensors)` that keep running totals of `dtype` along
+    axis 1 of `shape`, in the roles that suit the device."""
+    lines, length, columns = (*shape, 1)[:3]
+    chains = cb.cdiv(lines, tiling.lines) * cb.cdiv(columns, tiling.team.stride)
+    tiles = cb.cdiv(length, tiling.tile)
+    enough = multiprocessors(device) * (1 if device.is_host else _CUBES_PER_MULTIPROCESSOR)
+    is_short = tiles <= (_HOST_TILES_OF_A_LAUNCH if device.is_host else _TILES_OF_A_LAUNCH)
+    if is_short or chains >= enough:
+        return functools.partial(kernel(Relay(Role.ALONE))[chains, tiling.units], None, None)
+
+    if look_back.is_available(device):
+        relay = Relay(Role.CHAINED, look_back.depth_of(tiles, tiling.team))
+        chained = kernel(relay)[chains * tiles, tiling.units]
+        words = look_back.board_length(chains, tiles, tiling.team, dtype)
+        new_board = zeroed_scratch(device, U64, words)
+        return lambda *tensors: chained(new_board(), None, *tensors)
+
+    # Spans are few enough that one cube scans a line's totals.
+    spans = 4 * enough if device.is_host else tiling.tile * _TILES_OF_A_LAUNCH
+    span = cb.cdiv(tiles, spans) * tiling.tile
+    totals_shape = (lines, cb.cdiv(length, span), *shape[2:])
+    grid = chains * totals_shape[1], tiling.units
+    total, finish = kernel(Relay(Role.TOTALS))[grid], kernel(Relay(Role.CARRIED))[grid]
+    new_totals = scratch(device, dtype, totals_shape)
+    scan_totals = scan_launch(function, device, totals_shape, dtype)
+
+    def launch(*tensors: Any) -> None:
+        totals, carries = new_totals(), new_totals()
+        total(totals, span, *tensors)
+        scan_totals(totals, carries)
+        finish(carries, span, *tensors)
+
+    return launch
+
+
+@cb.func
+def _scan_strips(function: Combiner, strips: list[list[Any]], team: Team) -> Any:
+    """Scans a plane's part of a tile in place, and gives its total."""
+    earlier = None
+    for strip in strips:
+        for k in cb.unroll(range(1, len(strip))):
+            strip[k] = after(function, Prefix(True, strip[k - 1]), strip[k])
+        lower, total = scan_within_plane(function, strip[-1], team)
+        before = joined(function, earlier, lower)
+        for k in cb.unroll(range(len(strip))):
+            strip[k] = after(function, before, strip[k])
+        total = after(function, earlier, total)
+        earlier = Prefix(True, total)
+    return total
+
+
+@functools.lru_cache(maxsize=1024)
+def _scan_kernel(
+    function: Combiner, dtype: DType, running: DType, tiling: Tiling, relay: Relay
+) -> cb.Kernel:
+    team, tile, role = tiling.team, tiling.tile, relay.role
+
+    @cb.kernel
+    def scan(links: Any, span: Any, x: Any, out: Any) -> None:
+        length, columns = x.shape[1], x.shape[2] if x.ndim == 3 else 1
+        parts = 1 if role is Role.ALONE else cb.cdiv(length, tile if span is None else span)
+        blocks = cb.cdiv(columns, team.stride)
+        rest, block = divmod(relay.cube(links), blocks)
+        group, part = divmod(rest, parts)
+        row = group * tiling.lines + cb.UNIT_POS // (team.size * team.stride)
+        column = block * team.stride + cb.UNIT_POS % team.stride
+        is_inside = row < len(x) and column < columns
+
+        def line_of(tensor: Any) -> Any:
+            lines = tensor[min(row, len(x) - 1)]
+            return lines[:, min(column, columns - 1)] if x.ndim == 3 else lines
+
+        source, target = line_of(x), line_of(out)
+        if team.stride >= _SHORTEST_SHARED_RUN:
+            run = tiling.items
+        else:
+            run = min(source.vector_width, target.vector_width, tiling.items)
+        mine = Strips(tiling.items, run, lanes_of(team), position_in(team))
+        carry = relay.carry(line_of(links) if role is Role.CARRIED else None, part, running)
+        for start in relay.tile_starts(part, span, length, tile):
+            is_whole = length - start >= tile
+            strips = [
+                [running(dtype(v)) for v in strip] for strip in mine.load(source, start, is_whole)
+            ]
+            planes, total = scan_across_planes(function, _scan_strips(function, strips, team), team)
+            if role is Role.CHAINED:
+                place = (group * blocks + block, part, parts)
+                carry = look_back.look_back(function, total, links, place, team, relay.depth)
+            if role is not Role.TOTALS and is_inside:
+                before = joined(function, carry, planes)
+                results = [[after(function, before, v) for v in strip] for strip in strips]
+                mine.store(target, start, is_whole, results)
+            carry = Prefix(True, after(function, carry, total))
+            if cb.target().language == "llvm" and cb.CUBE_DIM > cb.PLANE_DIM:
+                cb.sync_cube()  # Makes the thread finish these rows before it starts the next.
+        if role is Role.TOTALS and is_inside and position_in(team) == 0:
+            line_of(links)[part] = carry.value
+
+    return scan

@@ -1,0 +1,241 @@
+"""The kernels of a stable sort of rows. All but the first sort by one digit at a time.
+
+`values` takes the sorted elements, and `indices` the `labels` that came with them, which by default
+are their positions. Any of the three may be `None`.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import cubelet as cb
+from cubelet.ops.cube_scans import cube_scan
+from cubelet.ops.lines import Strips
+from cubelet.ops.sort_keys import DIGIT_BITS, DIGITS, Order, digit_of
+
+Size = cb.Comptime[int]
+KnownOrder = cb.Comptime[Order]
+
+
+@cb.func
+def _move(x: Any, labels: Any, values: Any, indices: Any, row: Any, old: Any, new: Any) -> None:
+    if values is not None:
+        values[row, new] = x[row, old]
+    if indices is not None:
+        indices[row, new] = indices.dtype(old if labels is None else labels[row, old])
+
+
+@cb.kernel
+def sort_by_counting(x: Any, labels: Any, values: Any, indices: Any, order: KnownOrder) -> None:
+    """For short rows: each element counts those that go before it."""
+    row, i = cb.position()
+    key, rank = order.key(x[row, i]), cb.i32(0)
+    for j in range(x.shape[1]):
+        other = order.key(x[row, j])
+        rank += cb.i32((other < key) | ((other == key) & (j < i)))
+    _move(x, labels, values, indices, row, i, rank)
+
+
+@cb.func
+def _peers(digit: Any) -> tuple[Any, Any]:
+    """How many lower units of the plane have the same digit, and whether no higher one has."""
+    words = tuple(range(cb.cdiv(cb.PLANE_DIM, 32)))
+    peers = [cb.u32((1 << min(cb.PLANE_DIM, 32)) - 1) for _ in words]
+    for bit in cb.unroll(range(DIGIT_BITS)):
+        is_set = digit & 1 << bit != 0
+        votes = cb.plane_ballot(is_set)
+        for word in words:
+            peers[word] &= cb.select(is_set, votes[word], ~votes[word])
+    lower, is_last = cb.i32(0), True
+    for word in words:
+        lanes = cb.UNIT_POS_PLANE - 32 * word
+        lower += cb.i32(cb.count_ones(peers[word] & (cb.u32(1) << max(lanes, 0)) - 1))
+        is_last &= peers[word] & cb.u32(0xFFFF_FFFF) << max(lanes + 1, 0) == 0
+    return lower, is_last
+
+
+@cb.func
+def own_digits() -> Any:
+    count = DIGITS // cb.CUBE_DIM
+    return [cb.UNIT_POS * count + k for k in range(count)]
+
+
+@cb.func
+def digit_starts(counts: list[Any]) -> Any:
+    """From the counts of each unit's run of digits, how many items have a lower digit."""
+    start, starts = cube_scan(operator.add, sum(counts[1:], counts[0]), 0).exclusive, []
+    for count in counts:
+        starts.append(start)
+        start += count
+    return starts
+
+
+@cb.func
+def _rank(
+    read: Callable[[Any], Any], place: Callable[[Any, Any], None], share: Any, batch: int
+) -> Any:
+    """Orders a cube's items by digit, stably. `read(i)` gives an item's digit and the item, and
+    `place(item, position)` gets its new position. Each plane takes `share` items, each unit `batch`
+    at a time. Gives the first position of each of the unit's own digits."""
+    planes, first = cb.CUBE_DIM // cb.PLANE_DIM, cb.PLANE_POS * share + cb.UNIT_POS_PLANE
+    counters = cb.shared((planes, DIGITS), cb.i32)
+    own, step = counters[cb.PLANE_POS], batch * cb.PLANE_DIM
+
+    def read_batch(done: Any) -> Any:
+        return [read(first + done + k * cb.PLANE_DIM) for k in range(batch)]
+
+    for digit in range(cb.UNIT_POS_PLANE, DIGITS, cb.PLANE_DIM):
+        own[digit] = 0
+    cb.sync_plane()
+    for done in range(0, share, step):
+        for digit, _ in read_batch(done):
+            cb.atomic_add(own, digit, 1)
+    cb.sync_cube()
+
+    counts = [[counters[plane, digit] for plane in range(planes)] for digit in own_digits()]
+    starts = digit_starts([sum(column[1:], column[0]) for column in counts])
+    for digit, start, column in zip(own_digits(), starts, counts, strict=True):
+        for plane, count in enumerate(column):
+            counters[plane, digit] = start
+            start += count
+    cb.sync_cube()
+
+    for done in range(0, share, step):
+        for digit, item in read_batch(done):
+            lower, is_last = _peers(digit)
+            position = own[digit] + lower
+            cb.sync_plane()
+            if is_last:
+                own[digit] = position + 1
+            cb.sync_plane()
+            place(item, position)
+    return starts
+
+
+@cb.kernel
+def sort_in_cube(
+    x: Any, labels: Any, values: Any, indices: Any, order: KnownOrder, capacity: Size, batch: Size
+) -> None:
+    """For rows that fit in shared memory, where only their positions move."""
+    row, length = cb.CUBE_POS, min(x.shape[1], capacity)
+    share = cb.cdiv(length, cb.CUBE_DIM * batch) * batch * cb.PLANE_DIM
+    keys, sources = cb.shared(capacity, order.key_type), cb.shared((2, capacity), cb.u16)
+    for i in range(cb.UNIT_POS, min(share * (cb.CUBE_DIM // cb.PLANE_DIM), capacity), cb.CUBE_DIM):
+        keys[i] = order.key(x[row, i]) if i < length else order.last_key
+        sources[0, i] = cb.u16(i)
+    passes = order.dtype.bits // DIGIT_BITS
+    for turn in range(passes):
+        cb.sync_cube()
+
+        def read(i: Any, turn: Any = turn) -> Any:
+            source = sources[turn & 1, i & capacity - 1]
+            return digit_of(keys[source & capacity - 1], turn * DIGIT_BITS), source
+
+        def place(source: Any, position: Any, turn: Any = turn) -> None:
+            sources[~turn & 1, position & capacity - 1] = source
+
+        _rank(read, place, share, batch)
+    cb.sync_cube()
+    for i in range(cb.UNIT_POS, length, cb.CUBE_DIM):
+        _move(x, labels, values, indices, row, sources[passes & 1, i], i)
+
+
+@cb.kernel
+def count_digits(
+    x: Any, counts: Any, shift: int, order: KnownOrder, tile: Size, batch: Size
+) -> None:
+    row, part = divmod(cb.CUBE_POS, counts.shape[1])
+    line, own, step = x[row], cb.shared(DIGITS, cb.i32), cb.CUBE_DIM * batch
+    mine = Strips(batch, min(line.vector_width, batch), cb.PLANE_DIM, cb.UNIT_POS)
+    for digit in range(cb.UNIT_POS, DIGITS, cb.CUBE_DIM):
+        own[digit] = 0
+    cb.sync_cube()
+    for start in range(part * tile, min(part * tile + tile, len(line)), step):
+        strips = mine.load(line, start, len(line) - start >= step)
+        for positions, strip in zip(mine.indices(start), strips, strict=True):
+            for i, bits in zip(positions, strip, strict=True):
+                if i < len(line):
+                    cb.atomic_add(own, order.digit(bits, shift), 1)
+    cb.sync_cube()
+    for digit in range(cb.UNIT_POS, DIGITS, cb.CUBE_DIM):
+        counts[row, part, digit] = counts.dtype(own[digit])
+
+
+@cb.kernel
+def scatter_tile(
+    x: Any,
+    labels: Any,
+    values: Any,
+    indices: Any,
+    ends: Any,
+    shift: int,
+    is_labelled: bool,
+    order: KnownOrder,
+    tile: Size,
+    batch: Size,
+) -> None:
+    """One pass over a tile. `ends` has the counts of each digit, summed over the tiles so far.
+    The tile is ordered in shared memory first, so that neighbours store to neighbours."""
+    row, part = divmod(cb.CUBE_POS, ends.shape[1])
+    line = x[row, part * tile :]
+    totals = [ends[row, -1, digit] for digit in own_digits()]
+    earlier = [ends.get((row, part - 1, digit), 0) for digit in own_digits()]
+    staged, moves = cb.shared(tile, x.dtype), cb.shared(DIGITS, ends.dtype)
+    staged_labels = None if indices is None else cb.shared(tile, ends.dtype)
+
+    def read(i: Any) -> Any:
+        bits, label = line.get(i, 0), None
+        if indices is not None:
+            at = part * tile + i
+            label = ends.dtype(labels.get((row, at), 0)) if is_labelled else ends.dtype(at)
+        return cb.select(i < len(line), order.digit(bits, shift), DIGITS - 1), (bits, label)
+
+    def place(item: Any, position: Any) -> None:
+        staged[position & tile - 1] = item[0]
+        if staged_labels is not None:
+            staged_labels[position & tile - 1] = item[1]
+
+    starts = _rank(read, place, tile // (cb.CUBE_DIM // cb.PLANE_DIM), batch)
+    for digit, first, skipped, start in zip(
+        own_digits(), digit_starts(totals), earlier, starts, strict=True
+    ):
+        moves[digit] = first + skipped - start
+    cb.sync_cube()
+    for done in range(0, tile, cb.CUBE_DIM * batch):
+        for i in [done + k * cb.CUBE_DIM + cb.UNIT_POS for k in range(batch)]:
+            bits = staged[i]
+            position = moves[order.digit(bits, shift)] + ends.dtype(i)
+            if i < len(line):
+                values[row, position] = bits
+                if staged_labels is not None:
+                    indices[row, position] = indices.dtype(staged_labels[i])
+
+
+@cb.kernel
+def scatter_serially(
+    x: Any,
+    labels: Any,
+    values: Any,
+    indices: Any,
+    ends: Any,
+    shift: int,
+    is_labelled: bool,
+    order: KnownOrder,
+    tile: Size,
+) -> None:
+    """`scatter_tile` for a cube of one unit, on a device whose caches gather the stores."""
+    row, part = divmod(cb.CUBE_POS, ends.shape[1])
+    places, first = cb.shared(DIGITS, ends.dtype), ends.dtype(0)
+    for digit in range(DIGITS):
+        places[digit] = first + ends.get((row, part - 1, digit), 0)
+        first += ends[row, -1, digit]
+    for i in range(part * tile, min(part * tile + tile, x.shape[1])):
+        bits = x[row, i]
+        digit = order.digit(bits, shift)
+        position = places[digit]
+        places[digit] = position + 1
+        values[row, position] = bits
+        if indices is not None:
+            indices[row, position] = labels[row, i] if is_labelled else indices.dtype(i)

@@ -1,0 +1,174 @@
+"""`sort` and `argsort`."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import cubelet as cb
+from cubelet.ir.types import I32, I64, DType
+from cubelet.ops import sort_kernels as kernels
+from cubelet.ops.lines import (
+    as_axis,
+    axis_last,
+    bits_type,
+    copier,
+    multiprocessors,
+    power_of_two_from,
+    reshaper,
+    scratch,
+    split_at,
+)
+from cubelet.ops.plans import Plan, dense_form, execute, widest
+from cubelet.ops.scans import scan_launch
+from cubelet.ops.sort_keys import DIGIT_BITS, DIGITS, Order
+from cubelet.runtime.device import Device
+from cubelet.runtime.strides import Shape, dense_strides
+from cubelet.runtime.tensor import Form, Tensor, form_of
+
+Sorter = Callable[[Tensor, Tensor | None, Tensor | None, Tensor | None], None]
+"""Takes rows of bits, labels, values and indices: see `sort_kernels`."""
+
+_LONGEST_COUNTED, _LONGEST_HOST_COUNTED = 64, 128
+_MOST_PLANES = 8
+_TILE_BYTES, _HOST_TILE = 32 << 10, 1 << 16
+_LONGEST_IN_CUBE = 8192
+_BATCH, _COUNT_BATCH, _HOST_BATCH = 8, 16, 2
+
+
+def sort(x: Any, axis: int | None = -1, descending: bool = False, out: Any = None) -> Any:
+    """A stably sorted copy, along `axis` or flattened. NaN counts as the greatest value."""
+    return execute(_plan, (x,), (as_axis(axis), bool(descending), False), out)
+
+
+def argsort(x: Any, axis: int | None = -1, descending: bool = False, out: Any = None) -> Any:
+    """The indices that `sort` takes its elements from. Those of equal elements rise."""
+    return execute(_plan, (x,), (as_axis(axis), bool(descending), True), out)
+
+
+def _plan(x: Form, axis: int | None, descending: bool, gives_indices: bool) -> Plan:
+    outer, length, inner = split_at(x.shape, axis)
+    dtype = widest(I64, x.device) if gives_indices else x.dtype
+    results = [((*outer, length, *inner), dtype)]
+    if 0 in x.shape:
+        return Plan(results, lambda x, out: None)
+    shape = (math.prod(outer + inner), length)
+    sorter = sorter_for(
+        x.device, Order(x.dtype, descending), shape, not gives_indices, gives_indices
+    )
+
+    def run(rows: Tensor, out: Tensor) -> None:
+        sorter(rows, None, *((None, out) if gives_indices else (out, None)))
+
+    return plan_on_rows(x, axis, length, [dtype], [not gives_indices], run)
+
+
+def plan_on_rows(
+    x: Form,
+    axis: int | None,
+    length: int,
+    dtypes: list[DType],
+    as_bits: list[bool],
+    run: Callable[..., None],
+) -> Plan:
+    """The plan of `run(rows, *results)`, which sees the lines along `axis` as the rows of the bits
+    of `x`, and fills dense rows of `length`."""
+    device, (outer, old_length, inner) = x.device, split_at(x.shape, axis)
+    before, behind = math.prod(outer), math.prod(inner)
+    rows = reshaper(axis_last(x, axis), (before * behind, old_length), bits_type(x.dtype))
+    shape, results = (before * behind, length), [((*outer, length, *inner), d) for d in dtypes]
+    seen = [bits_type(d) if bits else d for d, bits in zip(dtypes, as_bits, strict=True)]
+    if behind == 1:
+        views = [reshaper(dense_form(device, dtype, shape), shape) for dtype in seen]
+        return Plan(
+            results,
+            lambda x, *outs: run(rows(x), *[view(t) for view, t in zip(views, outs, strict=True)]),
+        )
+    strides = dense_strides((before, behind, length))
+    turned = (before, length, behind), (strides[0], strides[2], strides[1])
+    copiers = [copier(form_of(device, dtype, *turned, True)) for dtype in seen]
+    makers = [scratch(device, dtype, shape) for dtype in seen]
+
+    def run_and_turn(x: Tensor, *outs: Tensor) -> None:
+        made = [new() for new in makers]
+        run(rows(x), *made)
+        for copy, source, target in zip(copiers, made, outs, strict=True):
+            copy(source, target)
+
+    return Plan(results, run_and_turn)
+
+
+def sorter_for(
+    device: Device, order: Order, shape: Shape, has_values: bool, has_indices: bool
+) -> Sorter:
+    rows, length = shape
+    if length <= (_LONGEST_HOST_COUNTED if device.is_host else _LONGEST_COUNTED):
+        by_counting = kernels.sort_by_counting.over(shape)
+        return lambda *tensors: by_counting(*tensors, order)
+    plane = device.limits.plane_dim
+    units = min(DIGITS, _MOST_PLANES * plane, device.limits.max_cube_dim)
+    room = device.limits.max_shared_bytes - 4 * DIGITS * (units // plane + 3)
+    capacity = power_of_two_from(length)
+    source_bytes = 8 if device.target.language == "wgsl" else 4
+    fits = capacity * (order.key_type.itemsize + source_bytes) <= room
+    if fits and capacity <= _LONGEST_IN_CUBE and not device.is_host:
+        # With rows to spare, smaller cubes spend less on their counters.
+        each = 16 if rows >= 4 * multiprocessors(device) else 4
+        in_cube = kernels.sort_in_cube[rows, min(max(capacity // each, plane), units)]
+        capacity = max(capacity, 2 * plane)
+        return lambda *tensors: in_cube(*tensors, order, capacity, 2)
+    return _sorter_in_passes(device, order, shape, has_values, has_indices, units, room)
+
+
+def _sorter_in_passes(
+    device: Device,
+    order: Order,
+    shape: Shape,
+    has_values: bool,
+    has_indices: bool,
+    units: int,
+    room: int,
+) -> Sorter:
+    """Each pass counts the digits of each tile, sums the counts, and scatters the tiles."""
+    (rows, length), bits = shape, bits_type(order.dtype)
+    counter = I32 if length <= I32.max else I64
+    if device.is_host:
+        tile, units, batch = _HOST_TILE, device.limits.plane_dim, _HOST_BATCH
+    else:
+        item_bytes = max(bits.itemsize, 4) + counter.itemsize * has_indices
+        tile = 1 << (min(_TILE_BYTES, room) // item_bytes).bit_length() - 1
+        batch = min(_COUNT_BATCH, tile // units)
+    tiles = cb.cdiv(length, tile)
+    count = kernels.count_digits[rows * tiles, units]
+    if device.is_host:
+        scatter, sizes = kernels.scatter_serially[rows * tiles, 1], (tile,)
+    else:
+        scatter, sizes = kernels.scatter_tile[rows * tiles, units], (tile, min(_BATCH, batch))
+    counts_shape = (rows, tiles, DIGITS)
+    new_counts = scratch(device, counter, counts_shape)
+    add_up = scan_launch(operator.add, device, counts_shape, counter)
+    new_values = scratch(device, bits, shape)
+    new_indices = scratch(device, widest(I64, device), shape) if has_indices else lambda: None
+    passes = order.dtype.bits // DIGIT_BITS
+
+    def run(
+        x: Tensor, labels: Tensor | None, values: Tensor | None, indices: Tensor | None
+    ) -> None:
+        # The passes alternate between two targets, and the last fills the results.
+        targets = [(values if has_values else new_values(), indices), (new_values(), new_indices())]
+        counts = new_counts()
+        ends = new_counts() if tiles > 1 else counts
+        for turn in range(passes):
+            target, shift = targets[(passes - 1 - turn) % 2], turn * DIGIT_BITS
+            count(x, counts, shift, order, tile, batch)
+            if tiles > 1:
+                add_up(counts, ends)
+            is_labelled = labels is not None
+            # Unread labels stand in for absent ones, so that one kernel serves every pass.
+            source = labels if is_labelled else targets[(passes - turn) % 2][1]
+            scatter(x, source, *target, ends, shift, is_labelled, order, *sizes)
+            x, labels = target
+
+    return run
