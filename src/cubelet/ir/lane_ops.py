@@ -37,3 +37,4 @@ STORE_LANES = define("store_lanes", Effect.WRITE, no_value, arity=3)
 # (offset, guard, value, bypass): the same under a true guard. Where the scalar `bypass` holds, it
 # may skip the cache, and other threads see it only after the kernel's call has ended.
 STREAM_LANES = define("stream_lanes", Effect.WRITE, no_value, arity=4)
+PREFETCH = define("prefetch", Effect.REPORT, no_value, arity=1)  # (offset), which may be anything

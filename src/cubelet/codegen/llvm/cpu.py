@@ -13,14 +13,14 @@ from collections.abc import Sequence
 from cubelet.codegen.llvm.cpu_target import target_for
 from cubelet.codegen.llvm.machine import host_processor
 from cubelet.codegen.llvm.vectors import VectorGenerator
-from cubelet.codegen.llvm.writer import Value, stored_type
+from cubelet.codegen.llvm.writer import Value, constant, stored_type
 from cubelet.ir import lane_ops, ops
 from cubelet.ir.core import Effect, Kernel, Memory, Op
 from cubelet.ir.host import HostValue
 from cubelet.ir.layout import address_of, layout_of
 from cubelet.ir.target import Target
 from cubelet.ir.types import BOOL, U32, U64, DType
-from cubelet.passes.widen.plan import CACHE_LINE
+from cubelet.passes.widen.lanes import CACHE_LINE
 
 ENTRY = "cubelet_kernel"
 # A thread's stack may be small, so only this much of it goes to arrays.
@@ -142,6 +142,10 @@ class _CpuGenerator(VectorGenerator):
         return self.if_else(
             condition, lambda: self.region(then), lambda: self.region(otherwise), weights
         )
+
+    def op_prefetch(self, op: Op, offset: Value) -> None:
+        read, second_level, data = (constant("i32", number) for number in (0, 2, 1))
+        self.call("void", "llvm.prefetch.p0", self.address(op), read, second_level, data)
 
     def op_fence(self, op: Op) -> None:
         self.do("fence seq_cst")

@@ -18,7 +18,7 @@ from cubelet.codegen.llvm.writer import (
 from cubelet.ir import ops
 from cubelet.ir.core import Kernel, Op
 from cubelet.ir.types import BOOL, F16, DType, Type
-from cubelet.passes.widen.plan import CACHE_LINE
+from cubelet.passes.widen.lanes import CACHE_LINE
 
 _BEFORE = {ops.MIN: "fcmp olt", ops.MAX: "fcmp ogt"}
 

@@ -11,6 +11,7 @@ from cubelet.ir.builder import Builder, Values
 from cubelet.ir.core import Memory, Op, OpCode
 from cubelet.ir.types import BOOL, I32, DType, vector
 
+CACHE_LINE = 64
 _LANES_A_PASS = 8
 
 

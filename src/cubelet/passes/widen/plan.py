@@ -14,7 +14,6 @@ from cubelet.passes.widen.accesses import MOST_PERMUTED_STRIDE
 from cubelet.passes.widen.guesses import Guesses
 from cubelet.passes.widen.shapes import Shapes
 
-CACHE_LINE = 64
 MOST_LANES = 64
 # Past these, more lanes cost more in spills, cache and compile time than they hide in latency.
 _MANY_OPS, _LARGE_LOCAL_BYTES = 400, 1024

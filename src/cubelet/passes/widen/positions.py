@@ -12,8 +12,9 @@ from cubelet.ir.core import Kernel, Op
 from cubelet.ir.host import Formula, HostValue, Slot
 from cubelet.ir.layout import address_of
 from cubelet.ir.types import U64
+from cubelet.passes.widen.lanes import CACHE_LINE
 from cubelet.passes.widen.partials import Partials, accesses_by_alias_group, recomputed
-from cubelet.passes.widen.plan import CACHE_LINE, Plan
+from cubelet.passes.widen.plan import Plan
 from cubelet.passes.widen.shapes import Shapes
 from cubelet.passes.widen.widener import Widener
 

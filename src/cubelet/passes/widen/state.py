@@ -45,6 +45,10 @@ class WideningState(Lanes):
     def used(self) -> set[Op]:
         return used_values(self.kernel)
 
+    @cached_property
+    def leaves(self) -> list[Op]:
+        return self.kernel.leaves()
+
     def value(self, old: Op) -> Op:
         return self.values.get(old) or self.builder.leaf(old.code, old.type, old.attr)
 

@@ -18,6 +18,7 @@ from cubelet.passes.widen.atomics import atomic
 from cubelet.passes.widen.lanes import is_full
 from cubelet.passes.widen.partials import Partials
 from cubelet.passes.widen.planes import plane_op
+from cubelet.passes.widen.prefetch import prefetch_next_cube
 from cubelet.passes.widen.shapes import Shapes
 from cubelet.passes.widen.state import WideningState
 from cubelet.passes.widen.tiles import Tile, tiles_for
@@ -368,6 +369,7 @@ class Widener(WideningState):
         last = b.with_const(ops.ADD, b.with_const(ops.MAX, stop, dtype.min + span), -span)
 
         def body(counter: Op, *state: Op) -> Values:
+            prefetch_next_cube(self, op, counter)
             following = self._unmasked(region, carried_of(op), [counter, *state[:-1]])
             return [*following, b.emit(ops.ADD, counter, step)]
 

@@ -16,7 +16,7 @@ from cubelet.codegen.llvm.machine import Processor
 from cubelet.ir import ops
 from cubelet.ir.core import Kernel
 from cubelet.passes.structure import holds_any
-from cubelet.passes.widen.plan import CACHE_LINE
+from cubelet.passes.widen.lanes import CACHE_LINE
 from cubelet.runtime import jit
 from cubelet.runtime.cpu.scheduler import MOST_PARTS, NativeProgram, Scheduler
 from cubelet.runtime.device import Buffer, Device, Grid, NativeEntry, Program

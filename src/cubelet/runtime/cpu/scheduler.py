@@ -10,7 +10,7 @@ from string import Template
 
 from cubelet.codegen.llvm.machine import Processor, host_processor
 from cubelet.errors import DeviceError
-from cubelet.passes.widen.plan import CACHE_LINE
+from cubelet.passes.widen.lanes import CACHE_LINE
 from cubelet.passes.widen.work import WORK_WORTH_A_THREAD
 from cubelet.runtime import jit
 from cubelet.runtime.locks import after_fork
