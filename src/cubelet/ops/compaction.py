@@ -108,7 +108,7 @@ def _kernel(
                 kept += cb.plane_sum(own)
                 for keep, item in zip(keeps, indices if gives_indices else strip, strict=True):
                     if role is not Role.TOTALS and keep:
-                        packed[slot] = packed.dtype(item)
+                        packed[slot & len(packed) - 1] = packed.dtype(item)
                     slot += cb.i32(keep)
             cb.sync_plane()
             planes, total = scan_across_planes(add, counter(kept), team)

@@ -102,25 +102,25 @@ def _kernel(private: int, items: int) -> cb.Kernel:
             own[k] = 0
         cb.sync_cube()
         mine = Strips(items, min(x.vector_width, items), cb.PLANE_DIM, cb.UNIT_POS)
-        greatest, tiles = unsigned(0), cb.cdiv(len(x), tile)
+        greatest = [unsigned(0)]
+
+        def count(i: Any, element: Any) -> None:
+            value, amount = unsigned(element), totals.dtype(1 if weights is None else weights[i])
+            greatest[0] = max(greatest[0], value)
+            if value < private:
+                cb.atomic_add(own, value, amount)
+            elif value < len(totals):
+                cb.atomic_add(totals, value, amount)
+
+        tiles = cb.cdiv(len(x), tile)
         share = cb.cdiv(tiles, cb.CUBE_COUNT)
         for step in range(cb.CUBE_POS * share, min(cb.CUBE_POS * share + share, tiles)):
-            start = step * tile
-            strips = mine.load(x, start, len(x) - start >= tile)
-            for indices, strip in zip(mine.indices(start), strips, strict=True):
-                for i, element in zip(indices, strip, strict=True):
-                    value = unsigned(element)
-                    greatest = max(greatest, value)
-                    amount = totals.dtype(1 if weights is None else weights.get(i, 0))
-                    if i < len(x) and value < private:
-                        cb.atomic_add(own, value, amount)
-                    elif i < len(x) and value < len(totals):
-                        cb.atomic_add(totals, value, amount)
+            mine.visit(x, step * tile, tile, count)
         cb.sync_cube()
         for k in range(cb.UNIT_POS, private, cb.CUBE_DIM):
             if own[k] != 0:
                 cb.atomic_add(totals, k, own[k])
-        needed = cb.plane_max(_extent(greatest, x.dtype))
+        needed = cb.plane_max(_extent(greatest[0], x.dtype))
         if cb.plane_elect() and needed > cb.atomic_load(extent, 0):
             cb.atomic_max(extent, 0, needed)
 

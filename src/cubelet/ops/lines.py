@@ -1,4 +1,4 @@
-"""What the ops that work along one axis share: their views, their scratch memory and their loads."""
+"""What the ops along one axis share: their views, their scratch memory and their loads."""
 
 from __future__ import annotations
 
@@ -155,8 +155,21 @@ class Strips:
         if is_whole and self.run <= line.vector_width:
             vectors = line.vectorized(self.run)
             return [list(vectors[k]) for k in self._vector_indices(start)]
-        last = line[len(line) - 1]
-        return [[line.get(i, last) for i in strip] for strip in self.indices(start)]
+        rest, last = line[start + self.first_run * self.run :], line[len(line) - 1]
+        return [[rest.get(offset, last) for offset in strip] for strip in self.offsets]
+
+    @cb.func
+    def visit(self, line: Any, start: Any, tile: int, action: Callable[[Any, Any], Any]) -> None:
+        """Calls `action(index, element)` for a tile's elements, in no fixed order."""
+        if len(line) - start >= tile:
+            for indices, strip in zip(
+                self.indices(start), self.load(line, start, True), strict=True
+            ):
+                for i, element in zip(indices, strip, strict=True):
+                    action(i, element)
+        else:
+            for i in range(start + cb.UNIT_POS, len(line), cb.CUBE_DIM):
+                action(i, line[i])
 
     @cb.func
     def store(self, line: Any, start: Any, is_whole: Any, strips: Any) -> None:
@@ -165,7 +178,8 @@ class Strips:
             for k, strip in zip(self._vector_indices(start), strips, strict=True):
                 vectors[k] = cb.vec(*[line.dtype(value) for value in strip])
         else:
-            for indices, strip in zip(self.indices(start), strips, strict=True):
-                for i, value in zip(indices, strip, strict=True):
-                    if i < len(line):
-                        line[i] = line.dtype(value)
+            rest = line[start + self.first_run * self.run :]
+            for offsets, strip in zip(self.offsets, strips, strict=True):
+                for offset, value in zip(offsets, strip, strict=True):
+                    if offset < len(rest):
+                        rest[offset] = line.dtype(value)

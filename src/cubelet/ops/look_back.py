@@ -51,10 +51,11 @@ def _words(dtype: DType) -> int:
 @cb.func
 def take_ticket(board: Any) -> Any:
     """Numbers the cubes as they start, so that each waits only on those that are running."""
-    ticket = cb.shared((), cb.index)
+    ticket = cb.shared((), cb.i32)
     if cb.UNIT_POS == 0:
-        ticket[()] = cb.index(cb.u32(cb.atomic_add(board, len(board) - 1, 1)) & cb.i32.max)
-    return cb.uniform_load(ticket)
+        ticket[()] = cb.i32(cb.atomic_add(board, len(board) - 1, 1))
+    # The clamp changes nothing, but gives the compiler the bounds that `CUBE_POS` has.
+    return cb.clamp(cb.index(cb.uniform_load(ticket)), 0, cb.CUBE_COUNT - 1)
 
 
 @cb.func
@@ -87,13 +88,13 @@ def look_back(
     `place` is the chain, the tile in it and its number of tiles. The cube's teams lie side by
     side, each with totals of its own.
     """
-    chain, tile, tiles = place
+    chain, tile, tiles = [cb.i32(number) for number in place]
     position, column, dtype = position_in(team), cb.UNIT_POS % team.stride, total.dtype
     sums = cb.shared((depth, team.stride), dtype)
 
     def first_word(level: int, node: Any) -> Any:
         node += chain * _nodes(tiles, team, depth) + _nodes(tiles, team, level)
-        return (node * team.stride + column) * _words(dtype)
+        return (node * team.stride + cb.i32(column)) * _words(dtype)
 
     prefix, ends_node = None, True
     for level in cb.unroll(range(depth)):
@@ -103,7 +104,7 @@ def look_back(
             _post(board, first_word(level, node), total)
         sibling = total
         if position < earlier:
-            sibling = _await(board, first_word(level, node - earlier + position), dtype)
+            sibling = _await(board, first_word(level, node - earlier + cb.i32(position)), dtype)
         before, _ = scan_team(function, sibling, team)
         if position == earlier:
             sums[level, column] = before.value

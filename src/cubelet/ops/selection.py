@@ -12,7 +12,7 @@ from collections.abc import Callable
 from typing import Any
 
 import cubelet as cb
-from cubelet.ir.types import I64, DType
+from cubelet.ir.types import I32, I64, DType
 from cubelet.ops.cube_scans import cube_scan
 from cubelet.ops.lines import bits_type, multiprocessors, power_of_two_from, scratch, split_at
 from cubelet.ops.plans import Plan, execute, widest
@@ -52,7 +52,7 @@ def _plan(x: Form, k: int, axis: int, largest: bool) -> Plan:
         group = 1
     candidates = length if group == 1 else k * group
     is_crowded = candidates > _MOST_CANDIDATES * rows and rows < multiprocessors(device)
-    if length <= _LONGEST_SORTED or (is_crowded and not device.is_host):
+    if length <= _LONGEST_SORTED or candidates > I32.max or (is_crowded and not device.is_host):
         run = _by_sorting(device, order, (rows, length), k, dtypes[1])
     else:
         run = _by_selecting(device, order, (rows, length), k, dtypes[1], group)
@@ -142,13 +142,16 @@ def _select(
     def read_run(start: Any) -> Any:
         first = start + cb.UNIT_POS * run
         if groups is not None:
-            number = cb.index(groups.get((row, first // group), 0))
+            number = groups.get((row, first // group), 0)
+            number = cb.index(
+                cb.clamp(number, 0, len(line) // group)
+            )  # Bounds it for the compiler.
             first = cb.select(first < candidates, number * group + first % group, len(line))
         return [(first + k, line.get(first + k, 0)) for k in range(run)]
 
     # Finds the last key that is taken, digit by digit, and how many elements that have it are.
-    counts, found = cb.shared(DIGITS, cb.index), cb.shared(2, cb.index)
-    limit, known, wanted = order.key_type(0), order.key_type(0), indices.shape[1]
+    counts, found = cb.shared(DIGITS, cb.i32), cb.shared(2, cb.i32)
+    limit, known, wanted = order.key_type(0), order.key_type(0), cb.i32(indices.shape[1])
     for shift in range(order.dtype.bits - DIGIT_BITS, -1, -DIGIT_BITS):
         for digit in own_digits():
             counts[digit] = 0
@@ -162,13 +165,13 @@ def _select(
         own = [counts[digit] for digit in own_digits()]
         for digit, lower, count in zip(own_digits(), digit_starts(own), own, strict=True):
             if lower < wanted <= lower + count:
-                found[0], found[1] = digit, lower
+                found[0], found[1] = cb.i32(digit), lower
         cb.sync_cube()
         limit |= order.key_type(found[0]) << shift
         known |= order.key_type(DIGITS - 1) << shift
         wanted -= found[1]
 
-    below, equal = 0, 0
+    below, equal = cb.i32(0), cb.i32(0)
     for start in range(0, candidates, step):
         items = read_run(start)
         keys = [(i < len(line), order.key(bits)) for i, bits in items]
@@ -178,11 +181,11 @@ def _select(
         ]
         _, lower, total = cube_scan(operator.add, sum(marks[1:], marks[0]), 0)
         for (i, bits), mark in zip(items, marks, strict=True):
-            ties = equal + cb.index(lower >> 16)
+            ties = equal + (lower >> 16)
             if mark == 1 or (mark > 1 and ties < wanted):
-                place = below + cb.index(lower & 0xFFFF) + min(ties, wanted)
+                place = below + (lower & 0xFFFF) + min(ties, wanted)
                 indices[row, place] = indices.dtype(i)
                 if values is not None:
                     values[row, place] = bits
             lower += mark
-        below, equal = below + cb.index(total & 0xFFFF), equal + cb.index(total >> 16)
+        below, equal = below + (total & 0xFFFF), equal + (total >> 16)

@@ -44,10 +44,10 @@ def _peers(digit: Any) -> tuple[Any, Any]:
     words = tuple(range(cb.cdiv(cb.PLANE_DIM, 32)))
     peers = [cb.u32((1 << min(cb.PLANE_DIM, 32)) - 1) for _ in words]
     for bit in cb.unroll(range(DIGIT_BITS)):
-        is_set = digit & 1 << bit != 0
-        votes = cb.plane_ballot(is_set)
+        is_clear = digit & 1 << bit == 0
+        votes = cb.plane_ballot(is_clear)
         for word in words:
-            peers[word] &= cb.select(is_set, votes[word], ~votes[word])
+            peers[word] = cb.select(is_clear, peers[word] & votes[word], peers[word] & ~votes[word])
     lower, is_last = cb.i32(0), True
     for word in words:
         lanes = cb.UNIT_POS_PLANE - 32 * word
@@ -76,15 +76,17 @@ def digit_starts(counts: list[Any]) -> Any:
 def _rank(
     read: Callable[[Any], Any], place: Callable[[Any, Any], None], share: Any, batch: int
 ) -> Any:
-    """Orders a cube's items by digit, stably. `read(i)` gives an item's digit and the item, and
-    `place(item, position)` gets its new position. Each plane takes `share` items, each unit `batch`
-    at a time. Gives the first position of each of the unit's own digits."""
+    """Orders a cube's items by digit, stably, and gives the first position of the unit's digits.
+
+    Each plane takes `share` items, and each unit `batch` at a time. `read(positions)` gives their
+    digits and the items, in pairs, and `place(item, position)` gets an item's new position.
+    """
     planes, first = cb.CUBE_DIM // cb.PLANE_DIM, cb.PLANE_POS * share + cb.UNIT_POS_PLANE
     counters = cb.shared((planes, DIGITS), cb.i32)
     own, step = counters[cb.PLANE_POS], batch * cb.PLANE_DIM
 
     def read_batch(done: Any) -> Any:
-        return [read(first + done + k * cb.PLANE_DIM) for k in range(batch)]
+        return read([first + done + k * cb.PLANE_DIM for k in range(batch)])
 
     for digit in range(cb.UNIT_POS_PLANE, DIGITS, cb.PLANE_DIM):
         own[digit] = 0
@@ -129,9 +131,9 @@ def sort_in_cube(
     for turn in range(passes):
         cb.sync_cube()
 
-        def read(i: Any, turn: Any = turn) -> Any:
-            source = sources[turn & 1, i & capacity - 1]
-            return digit_of(keys[source & capacity - 1], turn * DIGIT_BITS), source
+        def read(positions: Any, turn: Any = turn) -> Any:
+            found = [sources[turn & 1, i & capacity - 1] for i in positions]
+            return [(digit_of(keys[k & capacity - 1], turn * DIGIT_BITS), k) for k in found]
 
         def place(source: Any, position: Any, turn: Any = turn) -> None:
             sources[~turn & 1, position & capacity - 1] = source
@@ -153,11 +155,9 @@ def count_digits(
         own[digit] = 0
     cb.sync_cube()
     for start in range(part * tile, min(part * tile + tile, len(line)), step):
-        strips = mine.load(line, start, len(line) - start >= step)
-        for positions, strip in zip(mine.indices(start), strips, strict=True):
-            for i, bits in zip(positions, strip, strict=True):
-                if i < len(line):
-                    cb.atomic_add(own, order.digit(bits, shift), 1)
+        mine.visit(
+            line, start, step, lambda i, bits: cb.atomic_add(own, order.digit(bits, shift), 1)
+        )
     cb.sync_cube()
     for digit in range(cb.UNIT_POS, DIGITS, cb.CUBE_DIM):
         counts[row, part, digit] = counts.dtype(own[digit])
@@ -179,18 +179,27 @@ def scatter_tile(
     """One pass over a tile. `ends` has the counts of each digit, summed over the tiles so far.
     The tile is ordered in shared memory first, so that neighbours store to neighbours."""
     row, part = divmod(cb.CUBE_POS, ends.shape[1])
-    line = x[row, part * tile :]
+    line = x[row]
     totals = [ends[row, -1, digit] for digit in own_digits()]
     earlier = [ends.get((row, part - 1, digit), 0) for digit in own_digits()]
     staged, moves = cb.shared(tile, x.dtype), cb.shared(DIGITS, ends.dtype)
     staged_labels = None if indices is None else cb.shared(tile, ends.dtype)
 
-    def read(i: Any) -> Any:
-        bits, label = line.get(i, 0), None
-        if indices is not None:
-            at = part * tile + i
-            label = ends.dtype(labels.get((row, at), 0)) if is_labelled else ends.dtype(at)
-        return cb.select(i < len(line), order.digit(bits, shift), DIGITS - 1), (bits, label)
+    def read(positions: Any) -> Any:
+        at = [part * tile + i for i in positions]
+        if at[-1] < len(line):
+            items = [line[i] for i in at]
+            digits = [order.digit(bits, shift) for bits in items]
+        else:  # What lies past the end stays there.
+            items = [line.get(i, 0) for i in at]
+            digits = [
+                cb.select(i < len(line), order.digit(bits, shift), DIGITS - 1)
+                for i, bits in zip(at, items, strict=True)
+            ]
+        own = [ends.dtype(i) for i in at]
+        if indices is not None and is_labelled:
+            own = [ends.dtype(labels.get((row, i), 0)) for i in at]
+        return list(zip(digits, zip(items, own, strict=True), strict=True))
 
     def place(item: Any, position: Any) -> None:
         staged[position & tile - 1] = item[0]
@@ -204,10 +213,12 @@ def scatter_tile(
         moves[digit] = first + skipped - start
     cb.sync_cube()
     for done in range(0, tile, cb.CUBE_DIM * batch):
-        for i in [done + k * cb.CUBE_DIM + cb.UNIT_POS for k in range(batch)]:
-            bits = staged[i]
-            position = moves[order.digit(bits, shift)] + ends.dtype(i)
-            if i < len(line):
+        slots = [done + k * cb.CUBE_DIM + cb.UNIT_POS for k in range(batch)]
+        items = [staged[i] for i in slots]
+        steps = [moves[order.digit(bits, shift)] for bits in items]
+        for i, bits, step in zip(slots, items, steps, strict=True):
+            position = cb.select(i < len(line) - part * tile, step + ends.dtype(i), -1)
+            if 0 <= position < len(line):
                 values[row, position] = bits
                 if staged_labels is not None:
                     indices[row, position] = indices.dtype(staged_labels[i])

@@ -30,13 +30,15 @@ class Order(NamedTuple):
     @cb.func
     def key(self, bits: Any) -> Any:
         key, sign = self.key_type(bits), 1 << self.dtype.bits - 1
+        last = self.last_key
         if self.dtype.is_float:
-            size = key & sign - 1
-            key = cb.select(key >= sign, sign - size, sign + size)
-            key = cb.select(size > _INFINITY[self.dtype], self.last_key, key)
+            # The keys of numbers run from zero to twice infinity. Those of negative NaNs wrap.
+            infinity = _INFINITY[self.dtype]
+            last = 2 * infinity + 1
+            key = min(cb.select(key >= sign, sign + infinity - key, infinity + key), last)
         elif self.dtype.kind == "i":
             key ^= sign
-        return key ^ self.last_key if self.descending else key
+        return last - key if self.descending else key
 
     @cb.func
     def digit(self, bits: Any, shift: Any) -> Any:
