@@ -29,6 +29,13 @@ def remove_checks(kernel: Kernel, holds: Callable[[HostValue], bool] | None = No
     return _RemoveChecks(kernel, holds).run()
 
 
+def _repeats_guard(condition: Op, chosen: Op, otherwise: Op) -> bool:
+    """Whether a choice is that of `x.get(index, 0)`: under a false guard, the load gives zero."""
+    load = chosen.attr[0] if chosen.code is ops.RESULT else chosen
+    is_zero = otherwise.code is ops.CONST and repr(otherwise.attr) in ("0", "0.0")  # Not -0.0.
+    return is_zero and load.code in (ops.LOAD, ops.LOAD_WIDE) and load.args[1] is condition
+
+
 class _RemoveChecks(Rewriter):
     def __init__(self, kernel: Kernel, holds: Callable[[HostValue], bool] | None) -> None:
         super().__init__(kernel)
@@ -65,6 +72,8 @@ class _RemoveChecks(Rewriter):
             args[1] = self._simplify(op.args[1])
         elif code is ops.BREAK_IF:
             ranges.assume(op.args[0], False)
+        elif code is ops.SELECT and _repeats_guard(*op.args):
+            return args[1]
         elif args and args[0].type.element.is_integer and (new := self._fold(op, args)):
             return new
         return self.copy(op, args)
