@@ -23,6 +23,7 @@ from cubelet.passes.dead_code import remove_dead_code
 from cubelet.passes.expand import check_types, expand
 from cubelet.passes.faults import lower_faults
 from cubelet.passes.grid import check_cube_size, lower_cubes, lower_over
+from cubelet.passes.groups import check_groups
 from cubelet.passes.hoist import hoist_invariants
 from cubelet.passes.loops import lower_loops
 from cubelet.passes.matrix_checks import check_matrices
@@ -37,7 +38,7 @@ _GENERATORS = {"wgsl": "wgsl", "spirv": "spirv", "ptx": "llvm.ptx", "llvm": "llv
 
 
 def _passes(language: Language, holds: Holds | None, optimise: bool) -> Iterator[Pass]:
-    yield from (check_cube_size, check_matrices, check_barriers)
+    yield from (check_cube_size, check_matrices, check_groups, check_barriers)
     if language == "check":
         return
     generator = _generator(language)

@@ -13,8 +13,13 @@ from pathlib import Path
 
 from cubelet import compiler
 from cubelet.codegen.llvm import ptx_target
+from cubelet.ir import async_ops
 
 CAPABILITIES = (75, 80, 90)
+OLDEST = {
+    **dict.fromkeys((*async_ops.LASTING, *async_ops.GROUP_OPS, async_ops.WAIT_STORES), 90),
+    **dict.fromkeys((async_ops.COPY_ASYNC, async_ops.COMMIT_COPIES, async_ops.WAIT_COPIES), 80),
+}
 
 
 def target_of(capability):
@@ -44,7 +49,9 @@ def assemble(code, *options):
 
 def validate(traced, compiled):
     if traced.target.language == "check":
-        target = target_of(CAPABILITIES[zlib.crc32(traced.name.encode()) % len(CAPABILITIES)])
+        codes = {op.code for op in traced.body.walk()}
+        able = [c for c in CAPABILITIES if all(c >= OLDEST.get(code, 0) for code in codes)]
+        target = target_of(able[zlib.crc32(traced.name.encode()) % len(able)])
         # What the kernel was traced for stays as it was.
         limits = dataclasses.replace(
             target.limits,

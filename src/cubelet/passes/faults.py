@@ -9,6 +9,7 @@ from collections.abc import Iterator
 
 from cubelet.errors import CompileError, Location
 from cubelet.ir import ops, status
+from cubelet.ir.async_ops import TEST_BARRIER
 from cubelet.ir.builder import Values
 from cubelet.ir.core import Effect, Kernel, Memory, Op, OpCode, Region, Report
 from cubelet.ir.host import Slot
@@ -19,7 +20,9 @@ from cubelet.passes.uniformity import Uniformity, check_barriers
 
 # A `while` loop that must ask other units about faults does so once in this many passes.
 _POLL_PERIOD = 256
-_ATOMIC_READS = ops.ATOMICS - {ops.ATOMIC_STORE}
+_WAITING_OPS = ops.ATOMICS - {ops.ATOMIC_STORE} | {TEST_BARRIER}
+# In place of a site: the unit has learnt of another's fault, and waits at no more barriers.
+_GAVE_UP = U32.max
 
 
 def lower_faults(kernel: Kernel) -> Kernel:
@@ -47,7 +50,11 @@ def _stoppable_loops(region: Region, after_check: bool) -> Iterator[Op]:
 
 
 def _waits(loop: Op) -> bool:
-    return holds_any(loop.regions[0], _ATOMIC_READS)
+    return holds_any(loop.regions[0], _WAITING_OPS)
+
+
+def _is_barrier_wait(loop: Op) -> bool:
+    return any(op.code is TEST_BARRIER for op in loop.regions[0].ops)
 
 
 def _loops_left_together(kernel: Kernel, stoppable: set[Op]) -> set[Op]:
@@ -87,7 +94,7 @@ class _LowerFaults(Rewriter):
         self.inline(self.kernel.body)
         if self._note.size:
             self.builder.location = self.kernel.location
-            self.builder.if_(self._has_faulted(), self._report_note)
+            self.builder.if_(self._has_own_fault(), self._report_note)
         return self.finish(reports=tuple(self._sites))
 
     def rewrite(self, op: Op, args: list[Op]) -> Op | Values | None:
@@ -121,6 +128,12 @@ class _LowerFaults(Rewriter):
 
     def _has_faulted(self) -> Op:
         return self.builder.with_const(ops.NE, self._access(ops.LOAD, self._note, 0), 0)
+
+    def _has_own_fault(self) -> Op:
+        if not any(map(_is_barrier_wait, self.stoppable)):
+            return self._has_faulted()
+        b, site = self.builder, self._access(ops.LOAD, self._note, 0)
+        return b.emit(ops.AND, self._has_faulted(), b.with_const(ops.NE, site, _GAVE_UP))
 
     def _record(self, op: Op, values: Values) -> list[Op]:
         """The site of a check or print, and its values as words."""
@@ -202,6 +215,11 @@ class _LowerFaults(Rewriter):
                 (stop,) = b.if_(is_due, lambda: [self._must_stop(loop)], lambda: [b.false])
             else:
                 stop = self._must_stop(loop)
+            if _is_barrier_wait(loop):
+                has_faulted = self._has_faulted()
+                gives_up = b.emit(ops.AND, stop, b.not_(has_faulted))
+                self._access(ops.STORE, self._note, 0, _GAVE_UP, guard=gives_up)
+                stop = b.emit(ops.OR, stop, has_faulted)
             b.emit(ops.BREAK_IF, stop, *params)
             return [*self.inline(region, params[:own]), *passes]
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from cubelet.errors import CompileError
 from cubelet.ir import ops
+from cubelet.ir.async_ops import LASTING
 from cubelet.ir.core import Kernel, Memory, Op, Region
 from cubelet.ir.signature import ALIGNMENT
 from cubelet.ir.types import VOID
@@ -48,6 +49,7 @@ class _Lives:
         self._barriers: list[tuple[int, _Span]] = []
         """Where each barrier stands, and the span of its region."""
         self._position = 0
+        self._lasting: set[Memory] = set()
         self._scan(kernel.body, outermost=True, loops_carry=not runs_virtual_cubes(kernel))
 
     def _scan(self, region: Region, outermost: bool, loops_carry: bool = True) -> set[Memory]:
@@ -59,6 +61,8 @@ class _Lives:
             touched = set().union(*(self._scan(inner, False) for inner in op.regions))
             if op.code is ops.SYNC_CUBE:
                 barriers.append(first)
+            elif op.code in LASTING:
+                self._lasting.update(arg.attr for arg in op.args if type(arg.attr) is Memory)
             elif type(op.attr) is Memory and op.attr.space == "shared":
                 touched.add(op.attr)
             # An array used in a loop may carry values from one pass to the next.
@@ -75,7 +79,7 @@ class _Lives:
     def are_apart(self, a: Memory, b: Memory) -> bool:
         """Whether a barrier lies between their lives, and runs whenever both are used."""
         early, late = sorted((self.spans[a], self.spans[b]))
-        return any(
+        return self._lasting.isdisjoint((a, b)) and any(
             early.last < position < late.first
             and (region.first < early.first or late.last <= region.last)
             for position, region in self._barriers

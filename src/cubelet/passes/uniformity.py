@@ -41,11 +41,13 @@ class Uniformity:
     """`of(value)` compares the units that compute the value together, `of(region)` says which
     units may enter it without the rest, and `of(loop)` which may leave it before the rest.
 
-    Single units are taken to leave the `abandoned` loops at any time.
+    Single units are taken to leave the `abandoned` loops at any time. With a `width`, a plane is
+    taken to be that many units.
     """
 
-    def __init__(self, kernel: Kernel, abandoned: Collection[Op] = ()) -> None:
-        self._plane_dim = kernel.plane_dim
+    def __init__(self, kernel: Kernel, abandoned: Collection[Op] = (), width: int = 0) -> None:
+        self._plane_dim = width or kernel.plane_dim
+        self._across_plane = Varies.BY_UNIT if width else Varies.BY_PLANE
         self._dependents: dict[_Node, list[_Node]] = {}
         self._sources: dict[_Node, Varies] = dict.fromkeys(abandoned, Varies.BY_UNIT)
         self._levels: dict[_Node, Varies] = {}
@@ -98,12 +100,14 @@ class Uniformity:
                 self.meetings.append((op, region))
             for result in op.results:
                 self._depend(result, (op,))
-            if code in _PLANE_WIDE or self._names_planes(op):
+            if code in _PLANE_WIDE:
+                self._sources[op] = self._across_plane
+            elif self._names_planes(op):
                 self._sources[op] = Varies.BY_PLANE
             elif code.effect is Effect.PURE or _reads_unchanging_memory(op):
                 self._depend(op, op.args)
             elif code is ops.PLANE_SHUFFLE and constant_of(op.args[1]) in range(self._plane_dim):
-                self._sources[op] = Varies.BY_PLANE
+                self._sources[op] = self._across_plane
                 self._depend(op, (region,))
             elif code is not ops.UNIFORM_LOAD:
                 self._sources[op] = Varies.BY_UNIT

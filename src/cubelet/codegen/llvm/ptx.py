@@ -1,12 +1,13 @@
-"""PTX for NVIDIA GPUs, through LLVM. The entry has one parameter: the block of `ir.layout`."""
+"""PTX for NVIDIA GPUs, through LLVM. The entry takes `ir.layout`'s block, then tensor maps."""
 
 from __future__ import annotations
 
 import re
 from typing import NamedTuple
 
+from cubelet.codegen.llvm.ptx_async import PtxAsync
 from cubelet.codegen.llvm.ptx_memory import GLOBAL
-from cubelet.codegen.llvm.ptx_planes import REDUCTIONS, PtxPlanes
+from cubelet.codegen.llvm.ptx_planes import REDUCTIONS
 from cubelet.codegen.llvm.ptx_target import WARP, capability_of, default_target, ptx_version_of
 from cubelet.codegen.llvm.writer import Value, quoted, stored_type
 from cubelet.errors import CompileError, Location
@@ -93,7 +94,7 @@ def _only_gathers(loop: Op) -> bool:
     )
 
 
-class _PtxGenerator(PtxPlanes):
+class _PtxGenerator(PtxAsync):
     def __init__(self, kernel: Kernel) -> None:
         super().__init__(kernel)
         if kernel.target.limits.plane_dim > WARP:
@@ -104,23 +105,27 @@ class _PtxGenerator(PtxPlanes):
         self._positions = {field.offset: k for k, field in enumerate(self._layout.fields)}
         self._metadata: dict[str, int] = {}
         self._suffixes: dict[Location | None, str] = {None: ""}
-        self._is_specific = self._unrolls = False
+        self._unrolls = False
 
     def module(self) -> Module:
         kernel = self.kernel
         self.region(kernel.body)
+        self.finish_async_work()
         self.do("ret void")
         entry = "cubelet_" + re.sub(r"\W", "_", kernel.name, flags=re.ASCII)
         bounds = {"reqntidx": kernel.signature.units_per_cube}
         if kernel.signature.cluster_dim != (1, 1, 1) and kernel.target.limits.max_cluster_dim > 1:
             names = (f"cluster_dim_{axis}" for axis in "xyz")
             bounds.update(zip(names, kernel.signature.cluster_dim, strict=True))
+        if self.registers:
+            bounds["maxnreg"] = self.registers
         annotations = ", ".join(f'!"{name}", i32 {value}' for name, value in bounds.items())
         file = self._file(kernel.location.file if kernel.location else "unknown")
-        parameter = self._block if self._layout.fields else ""
+        parameters = [str(self._block)] * bool(self._layout.fields) + self.map_parameters()
         lines = [
             *self.declarations.values(),
-            f"define ptx_kernel void @{entry}({parameter}) convergent !dbg !{_SUBPROGRAM} {{",
+            f"define ptx_kernel void @{entry}({', '.join(parameters)})",
+            f"convergent !dbg !{_SUBPROGRAM} {{",
             self.function_body(),
             "}",
             f"!llvm.dbg.cu = !{{!{_UNIT}}}",
@@ -134,7 +139,7 @@ class _PtxGenerator(PtxPlanes):
             f"!3 = !{{ptr @{entry}, {annotations}}}",
             *(f"!{number} = {node}" for node, number in self._metadata.items()),
         ]
-        architecture = kernel.target.architecture + "a" * self._is_specific
+        architecture = kernel.target.architecture + "a" * self.is_specific
         features = f"+ptx{ptx_version_of(kernel.target)}"
         optimise = self._unrolls or not _only_streams(kernel)
         return Module("\n".join(lines), entry, architecture, features, optimise, self._unrolls)
@@ -189,7 +194,7 @@ class _PtxGenerator(PtxPlanes):
         return results
 
     def op_ptx_ordered(self, op: Op, *operands: Value) -> list[Value]:
-        self._is_specific |= op.attr.specific
+        self.is_specific |= op.attr.specific
         types = [self.type_of(result.type) for result in op.results]
         return self.inline(op.attr.template, types, *operands, ordered=True)
 

@@ -35,12 +35,19 @@ class PtxArithmetic(Generator):
         """For a value widened from a narrow type: what held it, and its place there."""
 
     def inline(
-        self, template: str, types: Sequence[str], *operands: Value, ordered: bool = False
+        self,
+        template: str,
+        types: Sequence[str],
+        *operands: Value,
+        ordered: bool = False,
+        in_place: Sequence[Value] = (),
     ) -> list[Value]:
         """`$0`, `$1`... are results of these types, then the operands. Unless it is `ordered`,
-        the code is a pure function of its operands."""
+        the code is a pure function of its operands. The results start as the values `in_place`."""
         constraints = ["=" + _CONSTRAINTS[type] for type in types]
         constraints += [_CONSTRAINTS.get(operand.type, "l") for operand in operands]
+        constraints += map(str, range(len(in_place)))
+        operands += tuple(in_place)
         type = "{" + ", ".join(types) + "}" if len(types) > 1 else types[0] if types else "void"
         if ordered:
             constraints.append("~{memory}")

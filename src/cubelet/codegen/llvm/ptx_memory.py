@@ -82,13 +82,13 @@ class PtxMemory(PtxArithmetic):
             return 'syncscope("block")'
         return "" if memory.argument is None else 'syncscope("device")'
 
-    def op_ptx_read_address(self, op: Op, offset: Value, guard: Value) -> Value:
+    def op_read_address(self, op: Op, offset: Value, guard: Value) -> Value:
         root, element = self.root_of(op.attr), stored_type(op.attr.dtype)
         offset = self.select(guard, offset, constant(offset.type, 0))
         address = self.let(root.type, f"getelementptr {element}, {root}, {offset}")
         return self.cast("ptrtoint", address, self.type_of(op.type))
 
-    op_ptx_write_address = op_ptx_read_address
+    op_write_address = op_read_address
 
     def op_fence(self, op: Op) -> None:
         self.inline("fence.acq_rel.gpu;", [], ordered=True)

@@ -7,14 +7,13 @@ A new instruction needs no change to the generator: emit `COLLECTIVE` or `ORDERE
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from cubelet.ir import ops
-from cubelet.ir.core import Effect, Memory, Op
-from cubelet.ir.types import U32, U64, Type
+from cubelet.ir import async_ops, ops
+from cubelet.ir.core import Effect
+from cubelet.ir.types import U32
 
 
 class Assembly(NamedTuple):
@@ -27,10 +26,6 @@ class Assembly(NamedTuple):
         return repr(self.template)
 
 
-def _address(args: Sequence[Op], memory: Memory) -> Type:
-    return U32 if memory.space == "shared" else U64
-
-
 def _side_by_side(*operands: Any) -> Any:
     *values, dtype = operands
     return np.stack(np.broadcast_arrays(*values), -1).astype(dtype.dtype).view(np.uint32)[..., 0]
@@ -40,10 +35,7 @@ def _side_by_side(*operands: Any) -> Any:
 COLLECTIVE = ops.define("ptx_collective", Effect.PLANE, ops.no_value)
 # Stays in order with every access to memory, and with the other ops here.
 ORDERED = ops.define("ptx_ordered", Effect.WRITE, ops.no_value)
-# (offset, guard), and attr is the Memory: the element's address within its space, or under a false
-# guard, that of element zero.
-READ_ADDRESS = ops.define("ptx_read_address", Effect.READ, _address, arity=2)
-WRITE_ADDRESS = ops.define("ptx_write_address", Effect.WRITE, _address, arity=2)
+READ_ADDRESS, WRITE_ADDRESS = async_ops.READ_ADDRESS, async_ops.WRITE_ADDRESS
 # attr: a type of 8 or 16 bits. Its register values, stored side by side in a u32, the first lowest.
 PACK = ops.define(
     "ptx_pack", Effect.PURE, lambda args, attr: U32, meaning=_side_by_side, exact=False

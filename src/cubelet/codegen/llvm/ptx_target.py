@@ -1,4 +1,7 @@
-"""What each NVIDIA architecture and driver can run. Features: `ptxNN`, the PTX version."""
+"""What each NVIDIA architecture and driver can run.
+
+Features: `ptxNN`, the PTX version; and `async_copy`, `tile_copy` and `group_mma` (docs/async.md).
+"""
 
 from __future__ import annotations
 
@@ -31,6 +34,12 @@ def target_for(capability: int, release: tuple[int, int], **limits: Any) -> Targ
     """For a compute capability, as 90, and a driver's CUDA release, as (13, 0)."""
     version = max(ptx for since, ptx in _PTX_VERSIONS.items() if since <= release)
     sm = max(sm for sm, since in _ARCHITECTURES.items() if sm <= capability and since <= version)
+    has_tiles = sm >= 90 and version >= 80
+    abilities = {
+        "async_copy": sm >= 80,
+        "tile_copy": has_tiles,
+        "group_mma": has_tiles and capability == 90,
+    }
     return Target(
         "ptx",
         Limits(
@@ -41,7 +50,7 @@ def target_for(capability: int, release: tuple[int, int], **limits: Any) -> Targ
         ),
         frozenset(STORAGE_TYPES),
         f"sm_{sm}",
-        frozenset({"fused_fma", "ieee", f"ptx{version}"}),
+        frozenset({"fused_fma", "ieee", f"ptx{version}", *filter(abilities.get, abilities)}),
         _SM80_SHAPES if sm >= 80 else _SM75_SHAPES,
     )
 

@@ -51,6 +51,19 @@ def _race_fault(
     return KernelFault("\n".join(lines))
 
 
+def _unfinished_fault(
+    machine: Machine, op: Op, access: Access, unit: int, offset: int, work: Op
+) -> KernelFault:
+    lines = [
+        f"Data race in kernel {machine.kernel.name!r}, at {_element_of(op.attr, offset)}",
+        "This asynchronous work uses it:",
+        *_lines(work.location),
+        f"{_name_of(machine, unit)} {access.value} it before a wait has ended that work:",
+        *_lines(op.location),
+    ]
+    return KernelFault("\n".join(lines))
+
+
 def _uninitialised_fault(machine: Machine, op: Op, unit: int, offset: int) -> KernelFault:
     memory = op.attr
     lines = [
@@ -82,9 +95,17 @@ def locate(
     machine: Machine, op: Op, access: Access, offset: Array, mask: Array, reads: bool
 ) -> tuple[Elements, Array, Array]:
     """Checks and records an access to `op.attr`. Gives the memory, the units and their elements."""
-    memory, first_unit = machine.memory(op.attr), machine.ordering.first_unit
     (units,) = mask.nonzero()
     offsets = _of_units(offset, units).astype(np.int64)
+    memory, elements = touch(machine, op, access, units, offsets, reads)
+    return memory, units, elements
+
+
+def touch(
+    machine: Machine, op: Op, access: Access, units: Array, offsets: Array, reads: bool
+) -> tuple[Elements, Array]:
+    """The same, for one offset beside each of `units`, which rise but may repeat."""
+    memory, first_unit = machine.memory(op.attr), machine.ordering.first_unit
     elements = offsets + memory.origin
     outside = elements.view(np.uint64) >= (op.attr.size if memory.sharers else len(memory.values))
     if outside.any():
@@ -94,13 +115,18 @@ def locate(
         raise IndexFault("\n".join([heading, *_lines(op.location)]))
     if memory.sharers:
         elements += units // memory.sharers * op.attr.size
+    if clash := memory.in_flight.clash(access, elements):
+        place, work = clash
+        raise _unfinished_fault(
+            machine, op, access, first_unit + units[place], offsets[place], work
+        )
     if memory.history and (race := memory.history.record(op, access, elements, units)):
         unit = first_unit + units[race.place]
         raise _race_fault(machine, op, access, unit, offsets[race.place], race)
     if reads and (unwritten := memory.unwritten(elements)).any():
         place = unwritten.argmax()
         raise _uninitialised_fault(machine, op, first_unit + units[place], offsets[place])
-    return memory, units, elements
+    return memory, elements
 
 
 @interprets(ops.LOAD)

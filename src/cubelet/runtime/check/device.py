@@ -51,7 +51,7 @@ class CheckDevice(Device):
             multiprocessors=1,
             forward_progress=True,
         )
-        features = frozenset({"fused_fma", "ieee"})
+        features = frozenset({"fused_fma", "ieee", "async_copy", "tile_copy", "group_mma"})
         self.target = Target("check", limits, frozenset(STORAGE_TYPES), features=features)
         self.status = self.allocate(STATUS_BYTES)
         self.status_view = self.status.handle.data.view(np.uint32)

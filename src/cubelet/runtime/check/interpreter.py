@@ -14,9 +14,10 @@ from cubelet.ir.core import Kernel, Memory, Op
 from cubelet.ir.host import HostValue, Slot
 from cubelet.ir.layout import address_of
 from cubelet.ir.types import BOOL, I64, U32, U64, DType
-from cubelet.runtime.check import accesses, planes  # noqa: F401  (they register their ops)
+from cubelet.runtime.check import accesses, planes, tiles  # noqa: F401  (they register their ops)
+from cubelet.runtime.check.asynchrony import AsyncOrdering, takes_turns
 from cubelet.runtime.check.machine import Machine
-from cubelet.runtime.check.ordering import Array, Ordering
+from cubelet.runtime.check.ordering import Array
 from cubelet.runtime.check.races import History
 from cubelet.runtime.check.storage import Elements, Storage
 
@@ -43,7 +44,7 @@ def _may_wait_on_a_cube(kernel: Kernel) -> bool:
 
 
 def _cubes_per_batch(kernel: Kernel) -> int:
-    if _may_wait_on_a_cube(kernel):
+    if _may_wait_on_a_cube(kernel) or takes_turns(kernel):
         return 1  # Every cube that has started has then ended, so none waits for ever.
     units = kernel.signature.units_per_cube
     copies = {"shared": 1, "local": units}
@@ -59,17 +60,22 @@ class _Launch:
         self._cube_dim = kernel.signature.units_per_cube
         fenced = any(op.code is ops.FENCE for op in kernel.body.walk())
         units = math.prod(self._counts) * self._cube_dim
-        self._ordering = Ordering(self._cube_dim, kernel.plane_dim, units if fenced else 0)
+        self._ordering = AsyncOrdering(self._cube_dim, kernel.plane_dim, units if fenced else 0)
         self._histories: dict[tuple[Buffer | None, int], History] = {}
 
     def run(self) -> None:
         cubes, step = math.prod(self._counts), _cubes_per_batch(self._kernel)
+        in_turns = takes_turns(self._kernel)
         for first in range(0, cubes, step):
             units = np.arange(first * self._cube_dim, min(first + step, cubes) * self._cube_dim)
             self._ordering.start_batch(first * self._cube_dim, len(units))
             memory = cache(partial(self._elements, len(units)))
-            machine = Machine(self._kernel, self._ordering, memory, partial(self._leaf, units))
-            machine.run(self._kernel.body, np.ones(len(units), np.bool_))
+            leaf = partial(self._leaf, units)
+            machine = partial(Machine, self._kernel, self._ordering, memory, leaf)
+            if in_turns:
+                self._ordering.run_in_turns(machine)
+            else:
+                machine().run(self._kernel.body, np.ones(len(units), np.bool_))
 
     def _field(self, value: HostValue, dtype: DType) -> Array:
         stored = U32 if dtype is BOOL else dtype

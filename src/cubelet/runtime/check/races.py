@@ -93,3 +93,30 @@ class History:
                     op = self._ordering.accesses[witnesses.times[element] - 1]
                     return Race(place, int(witnesses.units[element]), access, op)
         return None
+
+
+class InFlight:
+    """The elements that unfinished asynchronous work reads or writes."""
+
+    def __init__(self, size: int) -> None:
+        self._size = size
+        self._uses: dict[Access, tuple[Array, Array]] = {}
+        """For each element: how many uses, and the op of the last."""
+
+    def add(self, op: Op, access: Access, elements: Array) -> None:
+        if access not in self._uses:
+            self._uses[access] = np.zeros(self._size, np.int32), np.empty(self._size, object)
+        counts, last = self._uses[access]
+        counts[elements] += 1
+        last[elements] = op
+
+    def remove(self, access: Access, elements: Array) -> None:
+        self._uses[access][0][elements] -= 1
+
+    def clash(self, access: Access, elements: Array) -> tuple[int, Op] | None:
+        """The place of an element that may not be accessed yet, and the work that uses it."""
+        for use, (counts, last) in self._uses.items():
+            if use in _CONFLICTS[access] and (busy := counts[elements]).any():
+                place = int(busy.argmax())
+                return place, last[elements[place]]
+        return None

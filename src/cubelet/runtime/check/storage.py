@@ -9,7 +9,7 @@ import numpy as np
 
 from cubelet.ir.types import BOOL, DType
 from cubelet.runtime.check.ordering import Array
-from cubelet.runtime.check.races import History
+from cubelet.runtime.check.races import History, InFlight
 
 
 class Storage(NamedTuple):
@@ -37,6 +37,7 @@ class Elements:
 
     def __post_init__(self) -> None:
         self.values = self.storage.data.view(np.uint8 if self.dtype is BOOL else self.dtype.dtype)
+        self.in_flight = InFlight(len(self.values))
         self._written = self.storage.written.view(f"u{self.dtype.itemsize}")
         self._whole = int.from_bytes(b"\1" * self.dtype.itemsize)
 

@@ -82,6 +82,7 @@ PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "cuModuleGetFunction": (Out(Handle), Handle, c_char_p),
     "cuFuncSetAttribute": (Handle, c_int, c_int),
     "cuLaunchKernel": (Handle, *[c_uint] * 7, Handle, c_void_p, c_void_p),
+    "cuTensorMapEncodeTiled": (c_void_p, c_int, c_uint, *[c_void_p] * 5, *[c_int] * 4),
     "cuEventCreate": (Out(Handle), c_uint),
     "cuEventRecord": (Handle, Handle),
     "cuEventQuery": (Handle,),

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import ctypes
+import re
 import struct
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import llvmlite
 
-from cubelet.codegen.llvm import ptx
-from cubelet.errors import DeviceError, LaunchError
+from cubelet.codegen.llvm import ptx, ptx_async
+from cubelet.errors import CompileError, DeviceError, LaunchError
+from cubelet.ir.async_ops import UNFIT_TENSOR
 from cubelet.runtime import cache
-from cubelet.runtime.cuda import driver, entry
+from cubelet.runtime.cuda import driver, entry, tensor_maps
 from cubelet.runtime.cuda.driver import DEFAULT_STREAM, Driver
 from cubelet.runtime.cuda.frameworks import Framework, framework_of
 from cubelet.runtime.device import Buffer, Grid, NativeEntry, Program
@@ -22,11 +24,15 @@ if TYPE_CHECKING:
     from cubelet.runtime.cuda.device import CudaDevice
 
 _LOG_BYTES = 8192
+_REGISTER_CHANGE = re.compile(r"^\tsetmaxnreg\.", re.MULTILINE)
 _GRID = struct.Struct("3q")
 
 
 def assemble(cuda: Driver, code: str) -> bytes:
-    """The machine code of some PTX, from the driver's own compiler."""
+    """What the driver loads for some PTX: as a rule, machine code from its own compiler."""
+    if _REGISTER_CHANGE.search(code):
+        # The linker would drop that instruction. The loader keeps it, and has a cache of its own.
+        return code.encode() + b"\0"
     log = ctypes.create_string_buffer(_LOG_BYTES)
     options = {
         driver.JIT_ERROR_LOG: ctypes.addressof(log),
@@ -53,6 +59,13 @@ class CudaProgram(Program):
         self._device = device
         self._context = context = device.context
         units, shared_bytes = compiled.kernel.signature.units_per_cube, compiled.shared_bytes
+        maps = ptx_async.tensor_maps(compiled.kernel)
+        if len(maps) > tensor_maps.MOST_MAPS:
+            raise CompileError(
+                f"a kernel copies tiles of at most {tensor_maps.MOST_MAPS} tensors and heights",
+                compiled.kernel.location,
+            )
+        self._recipes = tensor_maps.recipes(maps, compiled.layout)
         module = ptx.Module.of(compiled.kernel)
         with context as cuda:
             key = ("cubin", llvmlite.__version__, device.description, *map(str, module))
@@ -63,7 +76,8 @@ class CudaProgram(Program):
             if shared_bytes:
                 attribute = driver.FUNCTION_MAX_DYNAMIC_SHARED_BYTES
                 cuda.cuFuncSetAttribute(function, attribute, shared_bytes)
-        self._words = entry.words(context, function, units, shared_bytes)
+        recipes = ctypes.addressof(self._recipes)
+        self._words = entry.words(context, function, units, shared_bytes, recipes, len(maps))
         self.native = NativeEntry(entry.address(), ctypes.addressof(self._words))
 
     def launch(self, block: bytes, grid: Grid, buffers: Sequence[Buffer | None]) -> None:
@@ -73,6 +87,8 @@ class CudaProgram(Program):
         # The driver reads the block as a C struct, padding and all.
         padded = block + bytes(-len(block) % 8)
         if result := entry.launcher()(self._words, padded, _GRID.pack(*grid), stream):
+            if result == tensor_maps.REFUSED:
+                raise LaunchError(UNFIT_TENSOR)
             raise self._context.cuda.error("cuLaunchKernel", result)
 
     def launch_borrowed(
