@@ -23,7 +23,7 @@ Axes = tuple[int, ...] | None
 
 # Below this length of either axis, a tile would be mostly empty.
 _SHORTEST_TILED = 16
-_TILE_UNITS = 256
+_TILE_SIDES, _TILE_UNITS = (64, 32, 16), 256
 
 
 def elementwise(function: Callable[..., Any], dtype: Any = None) -> Callable[..., Any]:
@@ -144,7 +144,7 @@ def _tiled_launch(
         max(f.dtype.itemsize, 4) for f, axis in zip(forms, turned, strict=False) if axis == across
     )
     side = next(
-        (n for n in (64, 32, 16) if n * (n + 1) * nbytes <= device.limits.max_shared_bytes), 0
+        (n for n in _TILE_SIDES if n * (n + 1) * nbytes <= device.limits.max_shared_bytes), 0
     )
     if not side:
         return None

@@ -3,6 +3,7 @@ that its own is."""
 
 from __future__ import annotations
 
+import ctypes
 import functools
 import sys
 from typing import Any
@@ -38,19 +39,39 @@ class Kind:
         return False
 
 
-class _NumPy(Kind):
+class _Remembering(Kind):
+    """Reading an array's form in full takes longer than a launch."""
+
+    def __init__(self) -> None:
+        self._forms: dict[Any, Form] = {}
+
+    def _remember(self, key: Any, array: Any) -> Form:
+        if len(self._forms) >= _REMEMBERED_FORMS:
+            self._forms.clear()
+        form = self._forms[key] = super().view(array).form
+        return form
+
+
+def _address_of(array: Any) -> int:
+    """The first field of NumPy's C struct. `__array_interface__` takes ten times as long."""
+    return ctypes.c_size_t.from_address(id(array) + object.__basicsize__).value
+
+
+class _NumPy(_Remembering):
+    def view(self, array: Any) -> Tensor:
+        key = (array.__class__, array.dtype, array.shape, array.strides, array.flags.num)
+        form = self._forms.get(key) or self._remember(key, array)
+        return Tensor(form, _address_of(array), None, array)
+
     def empty(self, form: Form, like: Any) -> tuple[Any, Tensor]:
         array = np.empty(form.shape, form.dtype.dtype)
-        return array, Tensor(form, array.__array_interface__["data"][0], None, array)
+        return array, Tensor(form, _address_of(array), None, array)
 
     def deliver(self, result: Any, like: Any) -> Any:
         return result if result.ndim else result[()]
 
 
-class _Torch(Kind):
-    def __init__(self) -> None:
-        self._forms: dict[Any, Form] = {}
-
+class _Torch(_Remembering):
     def view(self, array: Any) -> Tensor:
         if array.requires_grad and sys.modules["torch"].is_grad_enabled():
             raise TypeError(
@@ -58,12 +79,10 @@ class _Torch(Kind):
                 "register a backward kernel with cubelet.torch"
             )
         key = (array.shape, array.stride(), array.dtype, array.device, array.is_neg())
-        form = self._forms.get(key)
-        if form is None or array.data_ptr() % form.dtype.itemsize:
-            if len(self._forms) >= _REMEMBERED_FORMS:
-                self._forms.clear()
-            form = self._forms[key] = super().view(array).form
-        return Tensor(form, array.data_ptr(), None, array)
+        form, address = self._forms.get(key), array.data_ptr()
+        if form is None or address % form.dtype.itemsize:
+            form = self._remember(key, array)
+        return Tensor(form, address, None, array)
 
     def empty(self, form: Form, like: Any) -> tuple[Any, Tensor]:
         array = like.new_empty(form.shape, dtype=_torch_dtype(form.dtype))
@@ -81,7 +100,12 @@ def _torch_dtype(dtype: Any) -> Any:
     return getattr(sys.modules["torch"], dtype.dtype.name)
 
 
-class _CuPy(Kind):
+class _CuPy(_Remembering):
+    def view(self, array: Any) -> Tensor:
+        memory = array.data
+        key = (array.dtype, array.shape, array.strides, memory.device_id, memory.ptr % 8)
+        return Tensor(self._forms.get(key) or self._remember(key, array), memory.ptr, None, array)
+
     def empty(self, form: Form, like: Any) -> tuple[Any, Tensor]:
         with like.device:
             array = sys.modules["cupy"].empty(form.shape, form.dtype.dtype)

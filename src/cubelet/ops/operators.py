@@ -30,7 +30,7 @@ def apply(name: str, *operands: Any, out: Any = None) -> Any:
         return NotImplemented
     if name not in _COMPARISONS and len(operands) == 2:
         # As in NumPy, a Python int must fit the type that it meets.
-        dtype = _promoted([getattr(x, "form", None) or _described(x) for x in operands], name)
+        dtype = promoted([getattr(x, "form", None) or _described(x) for x in operands], name)
         operands = tuple(dtype.dtype.type(x) if type(x) is int else x for x in operands)
     return execute(_plan_operator, operands, (name,), out)
 
@@ -40,7 +40,7 @@ def _described(operand: Any) -> Any:
     return kind.view(operand).form if kind else operand.__class__
 
 
-def _promoted(operands: list[Any], name: str) -> DType:
+def promoted(operands: list[Any], name: str) -> DType:
     device = next(x.device for x in operands if isinstance(x, Form))
     own = [x.dtype if isinstance(x, Form) else as_dtype(x) for x in operands if x not in _EXAMPLES]
     # NumPy's rules for f16 serve for bf16, which has none of its own.
@@ -55,7 +55,7 @@ def _promoted(operands: list[Any], name: str) -> DType:
 
 def _plan_operator(*arguments: Any) -> Plan:
     *operands, name = arguments
-    dtype = _promoted(operands, name)
+    dtype = promoted(operands, name)
     if (dtype is BOOL and name in ("sub", "neg")) or (dtype.is_float and name in _ON_INTEGERS):
         raise TypeError(f"the operator {name.rstrip('_')} does not work on {dtype}")
     if dtype is BOOL and name not in (*_ON_BOOLS, *_COMPARISONS, "and_", "or_", "xor"):

@@ -58,9 +58,13 @@ def execute(
         values.append(value)
         key.append(value.form if value.__class__ is Tensor else value.__class__)
     plan, allocations = _plans.get(tuple(key)) or _make_plan(key)
-    if plan.guards and not all(guard.holds() for guard in plan.guards):
-        plan, allocations = _make_plan(key)
+    for guard in plan.guards:
+        if not guard.holds():
+            plan, allocations = _make_plan(key)
+            break
     if borrowed or out is not None:
+        if out is None and len(allocations) == 1 and _are_in_order(allocations[0][0], borrowed):
+            return _execute_like(plan, allocations[0][0], values, like)
         return _execute_anywhere(plan, allocations, values, like, borrowed, out)
     results = []
     for form, size in allocations:
@@ -91,6 +95,15 @@ def _make_plan(key: list[Any]) -> tuple[Plan, list[tuple[Form, int]]]:
     return plan, allocations
 
 
+def _execute_like(plan: Plan, form: Form, values: list[Any], like: Any) -> Any:
+    """The usual call on another library's arrays."""
+    kind = kind_of(like.__class__)
+    assert kind is not None
+    array, tensor = kind.empty(form, like)
+    rows = plan.run(*values, tensor)
+    return kind.deliver(array if rows is None else array[:rows], like)
+
+
 def _execute_anywhere(
     plan: Plan,
     allocations: list[tuple[Form, int]],
@@ -117,7 +130,7 @@ def _execute_anywhere(
             hooks.copy(tensors[0], target)
         return rows
 
-    if form.device.is_host or all(map(_follows_own_stream, borrowed)):
+    if _are_in_order(form, borrowed):
         rows = run()
     else:
         owners = borrowed + [array for array in arrays if array.__class__ is not Tensor]
@@ -129,9 +142,14 @@ def _execute_anywhere(
     return results[0] if len(results) == 1 else tuple(results)
 
 
-def _follows_own_stream(array: Any) -> bool:
-    kind = kind_of(array.__class__)
-    return kind is not None and kind.follows_own_stream(array)
+def _are_in_order(form: Form, borrowed: list[Any]) -> bool:
+    """Whether plain launches are in order with all that these arrays' libraries do."""
+    if not form.device.is_host:
+        for array in borrowed:
+            kind = kind_of(array.__class__)
+            if kind is None or not kind.follows_own_stream(array):
+                return False
+    return True
 
 
 def _view_of_out(out: Any, form: Form) -> Tensor:
@@ -166,10 +184,16 @@ def stable(function: Any) -> Any:
     call in a loop finds its plan again. Pass a user's function through it before `execute`."""
     if function.__class__ is not FunctionType:
         return function
-    values = tuple(map(cell_value, function.__closure__ or ()))
-    if function.__kwdefaults__ or vars(function) or not is_frozen((values, function.__defaults__)):
+    if function.__kwdefaults__ or function.__dict__:
         return function
-    key = key_of(function)
+    # The function that is kept holds both alive, so their ids stay theirs.
+    key: object = id(function.__code__), id(function.__globals__)
+    values: tuple[Any, ...] = ()
+    if function.__closure__ or function.__defaults__:
+        values = tuple(map(cell_value, function.__closure__ or ()))
+        if not is_frozen((values, function.__defaults__)):
+            return function
+        key = key_of(function)
     if key not in _functions:
         if len(_functions) >= _REMEMBERED_PLANS:
             _functions.clear()

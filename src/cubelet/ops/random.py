@@ -15,6 +15,8 @@ from typing import Any
 
 import cubelet as cb
 from cubelet.frontend.context import active
+from cubelet.lang.maths.coefficients import LOG
+from cubelet.ops.teams import is_cpu
 from cubelet.runtime.creation import DeviceLike
 from cubelet.runtime.tensor import element_type
 
@@ -25,6 +27,10 @@ _SIGNIFICANT_BITS = {cb.bf16: 8, cb.f16: 11, cb.f32: 24, cb.f64: 53}
 # Taylor's series, which up to an eighth of a turn are good to the last bit of an f32.
 _SINE = tuple((-1) ** k / math.factorial(2 * k + 1) for k in range(5))
 _COSINE = tuple((-1) ** k / math.factorial(2 * k) for k in range(5))
+_LOGARITHM = tuple(-2 * coefficient for coefficient in (1, *LOG[cb.f32]))
+_BITS_OF_ROOT_HALF = 0x3F3504F3
+# A unit of a GPU works out the keys of the rounds once for this many blocks.
+_BLOCKS_OF_A_UNIT, _FEWEST_UNITS = 8, 1 << 18
 
 Draw = Callable[[Sequence[Any], cb.DType], list[Any]]
 
@@ -101,13 +107,21 @@ def _normal_block(words: Sequence[Any], dtype: cb.DType) -> list[Any]:
 def _normal_pair(size: Any, direction: Any) -> tuple[Any, Any]:
     """The two lowest bits of `direction` choose a quarter of the circle, and the rest the angle
     from its middle, so that no argument needs reducing. The radius reaches 6.7."""
-    radius = cb.sqrt(-2 * cb.log((cb.f32(cb.i32(size >> 1)) + 0.25) * 2.0**-31))
+    radius = cb.sqrt(_squared_radius(cb.f32(size | 1)))
     angle = cb.f32(cb.i32(direction)) * (math.pi / 4 * 2.0**-31)
     radius = cb.select(direction & 1 != 0, -radius, radius)
     sine = radius * angle * _polynomial(angle * angle, _SINE)
     cosine = radius * _polynomial(angle * angle, _COSINE)
     is_turned = direction & 2 != 0
     return cb.select(is_turned, sine, cosine), cb.select(is_turned, cosine, sine)
+
+
+@cb.func
+def _squared_radius(word: Any) -> Any:
+    """`-2 * log(word / 2**32)`, without the special cases of `cb.log`, which cost as much again."""
+    bits = cb.bitcast(word, cb.i32) - _BITS_OF_ROOT_HALF - (32 << 23)
+    excess = cb.bitcast((bits & 0x7FFFFF) + _BITS_OF_ROOT_HALF, cb.f32) - 1
+    return excess * _polynomial(excess, _LOGARITHM) + cb.f32(bits >> 23) * (-2 * math.log(2))
 
 
 @cb.func
@@ -142,17 +156,19 @@ def _element(draw: Draw, index: Any, seed: Any, dtype: Any) -> Any:
 
 
 @functools.cache
-def _fill_kernel(draw: Draw) -> cb.Kernel:
+def _fill_kernel(draw: Draw, is_once: bool) -> cb.Kernel:
     @cb.kernel
-    def fill_with_random(out: cb.Tensor, low: cb.u32, high: cb.u32) -> None:
-        block, length = cb.ABSOLUTE_POS, _block_length(out.dtype)
-        values = draw(philox((*_halves(block), 0, 0), (low, high)), out.dtype)
-        if block < len(out) // length:
-            out.vectorized(length)[block] = cb.vec(*values)
-        else:
-            for k, value in enumerate(values[:-1]):
-                if block * length + k < len(out):
-                    out[block * length + k] = value
+    def fill_with_random(out: cb.Tensor, low: cb.u32, high: cb.u32, units: int) -> None:
+        length = _block_length(out.dtype)
+        whole, first = len(out) // length, cb.ABSOLUTE_POS
+        for block in (first,) if is_once else range(first, whole + 1, max(units, 1)):
+            values = draw(philox((*_halves(block), 0, 0), (low, high)), out.dtype)
+            if block < whole:
+                out.vectorized(length)[block] = cb.vec(*values)
+            else:
+                for k, value in enumerate(values[:-1]):
+                    if block * length + k < len(out):
+                        out[block * length + k] = value
 
     return fill_with_random
 
@@ -164,5 +180,7 @@ def _tensor(draw: Draw, shape: Any, seed: Any, dtype: Any, device: DeviceLike) -
     out = cb.empty(shape, _float_type(dtype), device)
     line = out if out.ndim == 1 else out.reshape(out.size)
     blocks = cb.cdiv(len(line), _block_length(out.dtype))
-    _fill_kernel(draw).over(blocks)(line, seed & 0xFFFFFFFF, seed >> 32)
+    is_once = blocks < _BLOCKS_OF_A_UNIT * _FEWEST_UNITS or is_cpu(out.device)
+    units = blocks if is_once else cb.cdiv(blocks, _BLOCKS_OF_A_UNIT * 256) * 256
+    _fill_kernel(draw, is_once).over(units)(line, seed & 0xFFFFFFFF, seed >> 32, units)
     return out

@@ -39,6 +39,8 @@ class Tiling(NamedTuple):
     """Columns for each unit."""
     is_ragged: bool = False
     """The last axis does not hold a whole number of the widest vectors."""
+    is_whole: bool = False
+    """One pass takes the whole axis."""
 
 
 class Shaping(NamedTuple):
@@ -98,7 +100,7 @@ def _split(tiling: Tiling, teams: int, length: int, device: cb.Device) -> Shapin
     if passes > (most if is_cpu(device) else _UNSPLIT_PASSES):
         to_fill = cb.cdiv(wanted_cubes(device) * units, teams * team)
         parts = max(cb.cdiv(passes, most), min(to_fill, passes // 2))
-    each = cb.cdiv(passes, parts)
+    tiling, each = tiling._replace(is_whole=passes == 1), cb.cdiv(passes, parts)
     parts = cb.cdiv(passes, each)
     return Shaping(tiling, parts, each, cb.cdiv(teams * parts * team, units), units)
 
@@ -132,8 +134,9 @@ class Step(NamedTuple):
 
 
 @cb.func
-def _passes_of(part: Any, passes: Any, length: Any, tile: int) -> Any:
-    return range(part * passes, min((part + 1) * passes, (length - 1) // tile + 1))
+def _passes_of(part: Any, passes: Any, length: Any, tiling: Tiling) -> Any:
+    last = (length - 1) // (tiling.along * tiling.depth)
+    return (0,) if tiling.is_whole else range(part * passes, min((part + 1) * passes, last + 1))
 
 
 @cb.func
@@ -164,7 +167,7 @@ def rows_kernel(step: Step, tiling: Tiling) -> cb.Kernel:
 
         state, is_needed = reducer.empty(), row[0] < shape[0]
         if is_needed:
-            for turn in _passes_of(part, passes, shape[-1], along * depth):
+            for turn in _passes_of(part, passes, shape[-1], tiling):
                 start = turn * (along * depth // width) + lane
                 indices = [start + k * along for k in range(depth // width)]
                 if indices[-1] < vectors:
@@ -212,7 +215,7 @@ def columns_kernel(step: Step, tiling: Tiling) -> cb.Kernel:
                     states[k * width + j] = step.absorb(states[k * width + j], items)
 
         is_needed = batch[0] < batches[0]
-        for turn in _passes_of(part, passes, length, along * depth):
+        for turn in _passes_of(part, passes, length, tiling):
             rows = [(turn * depth + k) * along + lane for k in range(depth)]
             if is_needed and own[0] < columns // width:
                 if rows[-1] < length and own[-1] < columns // width:
