@@ -72,15 +72,20 @@ def compile_times() -> Iterator[Result]:
     yield Result("Python to WGSL, 20 lines", wgsl, "Numba parallel", peer, 30)
 
 
-def import_time(module: str) -> float:
-    script = (
-        f"import time; t = time.perf_counter(); import {module}; print(time.perf_counter() - t)"
-    )
-    return float(subprocess.check_output([sys.executable, "-c", script]))
+def import_times(*modules: str) -> list[float]:
+    """Each from fresh bytecode, as after `pip install`, even in a checkout that writes none."""
+    script = "import time; t = time.perf_counter(); import {}; print(time.perf_counter() - t)"
+    with tempfile.TemporaryDirectory() as folder:
+        settings = os.environ | {"PYTHONPYCACHEPREFIX": folder, "PYTHONDONTWRITEBYTECODE": ""}
+        commands = [[sys.executable, "-c", script.format(module)] for module in modules]
+        rounds = [
+            [float(subprocess.check_output(command, env=settings)) for command in commands]
+            for _ in range(8)
+        ]
+    return [min(times) for times in zip(*rounds, strict=True)]
 
 
 def run() -> Iterator[Result]:
     yield from compile_times()
-    rounds = [(import_time("cubelet"), import_time("numpy")) for _ in range(7)]
-    ours, peer = map(min, zip(*rounds, strict=True))
+    ours, peer = import_times("cubelet", "numpy")
     yield Result("import cubelet", ours, "import numpy", peer, 0.5)
