@@ -8,6 +8,7 @@ from cubelet.frontend.function import func
 from cubelet.ir import types as _types
 from cubelet.ir.types import DType
 from cubelet.lang import python as _python  # noqa: F401  (makes `math` and NumPy work in kernels)
+from cubelet.lang.async_copies import commit_copies, copy_async, wait_copies
 from cubelet.lang.atomics import (
     atomic_add,
     atomic_and,
@@ -21,6 +22,7 @@ from cubelet.lang.atomics import (
     atomic_swap,
     atomic_xor,
 )
+from cubelet.lang.barriers import Barrier, barriers
 from cubelet.lang.bits import (
     count_ones,
     find_first_set,
@@ -33,6 +35,19 @@ from cubelet.lang.bits import (
 )
 from cubelet.lang.control import comment, target, unreachable, unroll
 from cubelet.lang.geometry import cross, dot, magnitude, normalize, vec
+from cubelet.lang.groups import (
+    GROUP_POS,
+    UNIT_POS_GROUP,
+    GroupFactor,
+    GroupMatrix,
+    group_coordinates,
+    group_matrix,
+    group_mma,
+    group_wait,
+    group_zeros,
+    specialise,
+    sync_group,
+)
 from cubelet.lang.maths import (
     acos,
     acosh,
@@ -64,6 +79,7 @@ from cubelet.lang.maths import (
     tan,
     tanh,
 )
+from cubelet.lang.maths.approximate import fast_exp2
 from cubelet.lang.matrix import (
     Fragment,
     MatrixShape,
@@ -118,6 +134,7 @@ from cubelet.lang.planes import (
     plane_sum,
 )
 from cubelet.lang.primitives import bitcast, select
+from cubelet.lang.tiles import Tile, load_tile, shared_tiles, store_tile, wait_stores
 from cubelet.lang.topology import (
     ABSOLUTE_POS,
     ABSOLUTE_POS_X,
@@ -250,13 +267,16 @@ __all__ = [
     "CUBE_POS_X",
     "CUBE_POS_Y",
     "CUBE_POS_Z",
+    "GROUP_POS",
     "PLANE_DIM",
     "PLANE_POS",
     "UNIT_POS",
+    "UNIT_POS_GROUP",
     "UNIT_POS_PLANE",
     "UNIT_POS_X",
     "UNIT_POS_Y",
     "UNIT_POS_Z",
+    "Barrier",
     "CompileError",
     "Comptime",
     "CubeletError",
@@ -266,12 +286,15 @@ __all__ = [
     "DisagreementError",
     "Fragment",
     "Graph",
+    "GroupFactor",
+    "GroupMatrix",
     "Kernel",
     "KernelFault",
     "LaunchError",
     "MatrixShape",
     "Profile",
     "Tensor",
+    "Tile",
     "Timing",
     "acos",
     "acosh",
@@ -293,6 +316,7 @@ __all__ = [
     "atomic_swap",
     "atomic_xor",
     "autotune",
+    "barriers",
     "bench",
     "bf16",
     "bitcast",
@@ -301,6 +325,8 @@ __all__ = [
     "ceil",
     "clamp",
     "comment",
+    "commit_copies",
+    "copy_async",
     "copysign",
     "cos",
     "cosh",
@@ -321,6 +347,7 @@ __all__ = [
     "f16",
     "f32",
     "f64",
+    "fast_exp2",
     "fence",
     "fill_a",
     "fill_accumulator",
@@ -333,6 +360,11 @@ __all__ = [
     "full",
     "func",
     "graph",
+    "group_coordinates",
+    "group_matrix",
+    "group_mma",
+    "group_wait",
+    "group_zeros",
     "hypot",
     "i8",
     "i16",
@@ -346,6 +378,7 @@ __all__ = [
     "load_a",
     "load_accumulator",
     "load_b",
+    "load_tile",
     "local",
     "log",
     "log1p",
@@ -386,10 +419,14 @@ __all__ = [
     "saturating_sub",
     "select",
     "shared",
+    "shared_tiles",
     "sin",
     "sinh",
+    "specialise",
     "sqrt",
+    "store_tile",
     "sync_cube",
+    "sync_group",
     "sync_plane",
     "sync_storage",
     "tan",
@@ -405,6 +442,8 @@ __all__ = [
     "unreachable",
     "unroll",
     "vec",
+    "wait_copies",
+    "wait_stores",
     "zeros",
     "zeros_like",
 ]

@@ -150,6 +150,17 @@ def dividing_by_a_counter_that_starts_at_zero(a, b):
     return total
 
 
+@case("loops")
+def reset_to_the_value_from_before(a, b):
+    pending, total = b, 0
+    for j in range(a):
+        total += pending
+        pending += j
+        total *= pending
+        pending = b
+    return total % 1000
+
+
 @case("unrolled")
 def break_in_an_unrolled_loop(a, b):
     total = 0

@@ -166,7 +166,9 @@ class Loop:
         """What each changed place becomes; `None` after amending a plan that was wrong."""
         plan, known_conflicts = dict(self.plan), len(self.conflicts)
         settled: dict[Place, Any] = {}
-        for place in dict.fromkeys(place for exit in self.exits for place in exit.flats):
+        changed = [place for exit in self.exits for place in exit.flats]
+        # A body may read a carried value, and then put back the one from before the loop.
+        for place in dict.fromkeys(changed + [place for place, _ in carriers]):
             holder, entry = self.before.holder(place), self._entry(place)
             if entry is None and holder.__class__ is not Scope:
                 refuse_in_object(holder, Conflict(f"only the loop sets `{place[1]}`"))

@@ -217,7 +217,7 @@ class TensorView(Subscriptable):
         view = self.element(index, faults=False)
         return choose(view.address()[1], view.load(), default)
 
-    def _runs(self) -> Iterator[tuple[Op, int]]:
+    def runs(self) -> Iterator[tuple[Op, int]]:
         """The offset and length of each access that one element takes."""
         context, memory, width = current(), self.memory, self.form.width
         if width <= 1:
@@ -241,10 +241,10 @@ class TensorView(Subscriptable):
         """The one element of a view with no axes."""
         builder, memory, guard = current().builder, self.memory, truth_op(self.guard)
         if memory.space == "constant":
-            entries = [load_constant(memory, offset, guard) for offset, _ in self._runs()]
+            entries = [load_constant(memory, offset, guard) for offset, _ in self.runs()]
             return Vec(entries) if self.form.width else entries[0]
         loaded: list[Op] = []
-        for offset, length in self._runs():
+        for offset, length in self.runs():
             if length == 1:
                 loaded.append(builder.emit(ops.LOAD, offset, guard, attr=memory))
             else:
@@ -267,7 +267,7 @@ class TensorView(Subscriptable):
             return copy_elements(self, value)
         builder, guard = current().builder, truth_op(self.guard)
         operands = [storable(part, self.dtype) for part in self.components_of(value)]
-        for offset, length in self._runs():
+        for offset, length in self.runs():
             code = ops.STORE if length == 1 else ops.STORE_WIDE
             builder.emit(code, offset, guard, *operands[:length], attr=self.memory)
             del operands[:length]
