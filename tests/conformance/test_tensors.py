@@ -142,3 +142,10 @@ def test_allocating_and_dropping_reaches_a_plateau(device):
     x = np.arange(3, dtype=np.int32)
     run(add_one.over(3), device, x, x)
     assert x.tolist() == [1, 2, 3]
+
+
+def test_assigning_a_tensor_its_own_transpose(device):
+    x = np.arange(160 * 160, dtype=np.int32).reshape(160, 160)
+    t = cb.asarray(x, device=device)
+    t[...] = t.T
+    np.testing.assert_array_equal(t.numpy(), x.T)

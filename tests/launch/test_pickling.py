@@ -6,7 +6,7 @@ import sys
 import numpy as np
 
 import cubelet as cb
-from cubelet.launch.copy_kernels import fill
+from examples.heat import diffuse
 
 SENDER = """
 import pickle, sys
@@ -29,7 +29,7 @@ sys.stdout.buffer.write(pickle.dumps(shift.over(3)))
 
 
 def test_an_importable_kernel_goes_by_name():
-    assert pickle.loads(pickle.dumps(fill)) is fill
+    assert pickle.loads(pickle.dumps(diffuse)) is diffuse
 
 
 def test_a_scripts_kernel_runs_where_its_file_is_missing(tmp_path):

@@ -8,8 +8,11 @@ import numpy as np
 
 from cubelet.ir.types import integer_type
 from cubelet.launch import observers
+from cubelet.launch.call import place_of
+from cubelet.launch.facts import elements_are_distinct, overlap
 from cubelet.runtime import transfer
 from cubelet.runtime.creation import asarray
+from cubelet.runtime.operators import library
 from cubelet.runtime.tensor import Tensor
 
 # Up to this size, sending the bytes costs about as much as a launch, and needs no compiling.
@@ -18,16 +21,16 @@ _SENT_BYTES = 1 << 16
 
 def copy(source: Tensor, target: Tensor) -> None:
     """Between two tensors of one shape and device. It casts as a kernel does."""
-    if source.dtype is target.dtype and _numpy_can_serve(target):
-        transfer.host_view(target)[...] = transfer.host_view(source)
-        return
-    from cubelet.launch.copy_kernels import convert
-
     if source.dtype is target.dtype:
+        is_straight = source.form.strides == target.form.strides and target.is_contiguous
+        if _numpy_can_serve(target) and (is_straight or target.nbytes <= _SENT_BYTES):
+            transfer.borrowed_view(target)[...] = transfer.borrowed_view(source)
+            return
         source, target = _as_bits(source), _as_bits(target)
-    if source.is_contiguous and target.is_contiguous:
-        source, target = source.reshape(-1), target.reshape(-1)
-    convert.over(target.shape)(source, target)
+    is_apart = source.buffer is not target.buffer and None not in (source.buffer, target.buffer)
+    if not is_apart and overlap(place_of(source), place_of(target)):
+        source = source.copy()
+    library("operators", "assigner")(source.form, target.form)(source, target)
 
 
 def assign(target: Tensor, value: Any) -> None:
@@ -37,34 +40,37 @@ def assign(target: Tensor, value: Any) -> None:
     if isinstance(value, int | float | np.generic):
         _fill(target, np.array(value, target.dtype.dtype))
         return
-    source = asarray(value, None if isinstance(value, Tensor) else target.dtype, target.device)
+    if isinstance(value, Tensor):
+        source = value.to_device(target.device)
+    else:
+        source = asarray(value, target.dtype, target.device)
     while source.ndim > target.ndim and len(source) == 1:
         source = source[0]
-    copy(source.broadcast_to(target.shape), target)
+    copy(source if source.shape == target.shape else source.broadcast_to(target.shape), target)
 
 
 def _fill(target: Tensor, element: np.ndarray[Any, Any]) -> None:
     if _numpy_can_serve(target):
-        transfer.host_view(target)[...] = element
+        transfer.borrowed_view(target)[...] = element
         return
     is_cheap = target.nbytes <= _SENT_BYTES or target.device.target.language == "check"
-    if is_cheap and _needs_no_launch(target):
+    if is_cheap and target.is_contiguous and _needs_no_launch():
         transfer.upload(element.repeat(target.size), target)
         return
-    from cubelet.launch.copy_kernels import fill
-
-    target = _as_bits(target.reshape(-1) if target.is_contiguous else target)
-    fill.over(target.shape)(target, element.view(target.dtype.dtype)[()])
+    target = _as_bits(target)
+    value = element.view(target.dtype.dtype)[()]
+    library("operators", "assigner")(type(value), target.form)(value, target)
 
 
 def _numpy_can_serve(target: Tensor) -> bool:
-    return target.device.is_host and _needs_no_launch(target)
+    is_plain = target.is_contiguous or elements_are_distinct(place_of(target).geometry)
+    return target.device.is_host and is_plain and _needs_no_launch()
 
 
-def _needs_no_launch(target: Tensor) -> bool:
+def _needs_no_launch() -> bool:
     """Only launches are seen by a graph or a profile, and follow another library's stream."""
     thread = observers.of_thread
-    return target.is_contiguous and not thread.stack and not thread.owners
+    return not thread.stack and not thread.owners
 
 
 def _as_bits(tensor: Tensor) -> Tensor:

@@ -64,34 +64,47 @@ def plan_map(
 ) -> Plan:
     """Applies `function` to operands, each a `Form` or a number's type, and casts its results."""
     forms = [operand for operand in operands if isinstance(operand, Form)]
-    device, full_shape = forms[0].device, np.broadcast_shapes(*(form.shape for form in forms))
-    results = [(full_shape, dtype) for dtype in dtypes]
+    shape = np.broadcast_shapes(*(form.shape for form in forms))
+    targets = [dense_form(forms[0].device, dtype, shape) for dtype in dtypes]
+    run = map_into(function, operands, targets)
+    return Plan([(shape, dtype) for dtype in dtypes], run, in_place=True)
+
+
+def map_into(
+    function: Callable[..., Any], operands: Sequence[Any], targets: Sequence[Form]
+) -> Callable[..., None]:
+    """A launch on the operands and then the targets, which have one shape and any strides."""
+    forms = [form for form in (*operands, *targets) if isinstance(form, Form)]
+    device, full_shape = targets[0].device, targets[0].shape
+    dtypes = [target.dtype for target in targets]
     if 0 in full_shape:
-        return Plan(results, lambda *tensors: None)
-    forms += [dense_form(device, dtype, full_shape) for dtype in dtypes]
+        return lambda *tensors: None
     shape, strides = merge_axes(full_shape, [broadcast_strides(form, full_shape) for form in forms])
 
     viewers: list[Callable[[Any], Any]] = []
     varying: list[Axes] = []
     layouts = iter(zip(forms, strides, strict=True))
-    for operand in (*operands, *forms[-len(dtypes) :]):
+    for operand in (*operands, *targets):
         axes = None
         if isinstance(operand, Form):
             form, steps = next(layouts)
-            axes = tuple(axis for axis, step in enumerate(steps) if step)
+            is_target = len(varying) >= len(operands)
+            axes = tuple(axis for axis, step in enumerate(steps) if step or is_target)
             viewers.append(viewer(form, *(tuple(each[a] for a in axes) for each in (shape, steps))))
         else:
             viewers.append(lambda number: number)
         varying.append(axes)
     input_axes = tuple(varying[: len(operands)])
-    launch = _tiled_launch(function, input_axes, forms, shape, strides[: -len(dtypes)], device)
+    launch = None
+    if all(steps[-1] == 1 for steps in strides[-len(targets) :]):
+        launch = _tiled_launch(function, input_axes, forms, shape, strides[: -len(targets)], device)
     launch = launch or _map_kernel(function, input_axes, tuple(dtypes)).over(shape)
 
     def run(*values: Any) -> None:
         launch(*[view(value) for view, value in zip(viewers, values, strict=True)])
 
     unchanged = all(f.shape == shape and f.strides == dense_strides(shape) for f in forms)
-    return Plan(results, launch if unchanged else run, in_place=True)
+    return launch if unchanged else run
 
 
 @cb.func

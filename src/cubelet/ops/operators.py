@@ -4,31 +4,32 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 import cubelet as cb
 from cubelet.ir.types import BF16, BOOL, F16, F32, F64, I8, DType, as_dtype
-from cubelet.ops.elementwise import plan_map
+from cubelet.ops.elementwise import map_into, plan_map
 from cubelet.ops.kinds import kind_of
 from cubelet.ops.plans import Plan, execute, widest
-from cubelet.runtime.tensor import Form, element_type
+from cubelet.runtime.tensor import Form, Tensor, element_type
 
 _COMPARISONS = frozenset({"lt", "le", "eq", "ne", "gt", "ge"})
 _ON_BOOLS = {"add": "or_", "mul": "and_", "invert": "not_", "abs": "truth"}
 _ON_INTEGERS = frozenset({"and_", "or_", "xor", "invert", "lshift", "rshift"})
+_PLAIN = {cb.Tensor, float}
+_NUMBERS = (int, float, np.generic)
 _EXAMPLES: dict[Any, Any] = {bool: False, int: 0, float: 0.0}
 
 
 def apply(name: str, *operands: Any, out: Any = None) -> Any:
     """The function `name` of Python's `operator` module, element by element."""
-    if all(x.__class__ is cb.Tensor or x.__class__ is float for x in operands):
-        return execute(_plan_operator, operands, (name,), out)
-    if not all(kind_of(x.__class__) or isinstance(x, int | float | np.generic) for x in operands):
+    classes = set(map(type, operands)) - _PLAIN
+    if not all(kind_of(cls) or issubclass(cls, _NUMBERS) for cls in classes):
         return NotImplemented
-    if name not in _COMPARISONS and len(operands) == 2:
+    if int in classes and name not in _COMPARISONS:
         # As in NumPy, a Python int must fit the type that it meets.
         dtype = promoted([getattr(x, "form", None) or _described(x) for x in operands], name)
         operands = tuple(dtype.dtype.type(x) if type(x) is int else x for x in operands)
@@ -40,7 +41,13 @@ def _described(operand: Any) -> Any:
     return kind.view(operand).form if kind else operand.__class__
 
 
-def promoted(operands: list[Any], name: str) -> DType:
+def promoted(operands: Sequence[Any], name: str) -> DType:
+    """The type in which NumPy applies an operator to these `Form`s and types of numbers."""
+    return _promoted(tuple(operands), name)
+
+
+@functools.lru_cache(maxsize=1024)
+def _promoted(operands: tuple[Any, ...], name: str) -> DType:
     device = next(x.device for x in operands if isinstance(x, Form))
     own = [x.dtype if isinstance(x, Form) else as_dtype(x) for x in operands if x not in _EXAMPLES]
     # NumPy's rules for f16 serve for bf16, which has none of its own.
@@ -85,6 +92,13 @@ def _identity(value: Any) -> Any:
 
 def plan_copy(x: Form, dtype: DType | None) -> Plan:
     return plan_map(_identity, [x], [dtype or x.dtype])
+
+
+@functools.lru_cache(maxsize=1024)
+def assigner(source: Any, target: Form) -> Callable[[Any, Tensor], None]:
+    """A launch that broadcasts and casts a tensor of the form `source`, or a number of that type,
+    into a tensor that it does not overlap."""
+    return map_into(_identity, [source], [target])
 
 
 def astype(x: Any, dtype: Any, out: Any = None) -> Any:

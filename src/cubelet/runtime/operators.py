@@ -11,13 +11,14 @@ Method = Callable[..., Any]
 
 
 @functools.cache
-def _library(module: str, name: str) -> Method:
+def library(module: str, name: str) -> Method:
+    """A function of `cubelet.ops`, which is built on the layers that call it."""
     function: Method = getattr(importlib.import_module(f"cubelet.ops.{module}"), name)
     return function
 
 
 def _forward(name: str) -> Method:
-    return lambda *operands: _library("operators", "apply")(name, *operands)
+    return lambda *operands: library("operators", "apply")(name, *operands)
 
 
 def _three_ways(name: str) -> tuple[Method, Method, Method]:
@@ -26,7 +27,7 @@ def _three_ways(name: str) -> tuple[Method, Method, Method]:
     return (
         apply,
         lambda self, other: apply(other, self),
-        lambda self, other: _library("operators", "apply")(name, self, other, out=self),
+        lambda self, other: library("operators", "apply")(name, self, other, out=self),
     )
 
 
@@ -52,8 +53,8 @@ class Operators:
     __array_priority__ = 100  # So that `np.float32(2) * tensor` stays on the device.
 
     def __matmul__(self, other: Any) -> Any:
-        return _library("matmul", "matmul")(self, other)
+        return library("matmul", "matmul")(self, other)
 
     def astype(self, dtype: Any) -> Any:
         """A copy in another element type."""
-        return _library("operators", "astype")(self, dtype)
+        return library("operators", "astype")(self, dtype)

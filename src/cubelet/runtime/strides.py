@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
+from functools import lru_cache
 from typing import Any
 
 Shape = tuple[int, ...]
@@ -29,6 +30,7 @@ def dense_strides(shape: Shape) -> Shape:
     return strides
 
 
+@lru_cache(maxsize=4096)
 def is_dense(shape: Shape, strides: Shape) -> bool:
     dense = dense_strides(shape)
     if strides == dense or 0 in shape:

@@ -297,8 +297,13 @@ def allocate(shape: Shape, dtype: DType, device: Device) -> Tensor:
     return Tensor(form, lease.buffer.address, lease.buffer, lease)
 
 
+@lru_cache(maxsize=64)
+def _element_of(dtype: np.dtype[Any]) -> DType:
+    return element_type(dtype.newbyteorder("="))
+
+
 def from_host(array: NDArray[Any], device: Device) -> Tensor:
     """A contiguous copy of `array` on `device`."""
-    tensor = allocate(array.shape, element_type(array.dtype.newbyteorder("=")), device)
+    tensor = allocate(array.shape, _element_of(array.dtype), device)
     transfer.upload(array, tensor)
     return tensor

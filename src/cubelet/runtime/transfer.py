@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -20,6 +21,9 @@ if TYPE_CHECKING:
 _GAP_FACTOR = 2
 _CHEAP_BYTES = 1 << 18
 _MOST_PACKED_BY_HOST = 1 << 24
+
+_FIRST_ADDRESS = 16  # A buffer cannot start at zero.
+_ALL_MEMORY = memoryview((ctypes.c_char * (1 << 60)).from_address(_FIRST_ADDRESS))
 
 
 class _HostMemory:
@@ -49,6 +53,15 @@ def host_view(tensor: Tensor) -> NDArray[Any]:
     return bits_at(tensor).view(tensor.dtype.dtype)
 
 
+def borrowed_view(tensor: Tensor) -> NDArray[Any]:
+    """`host_view` at a fifth of the cost. It does not keep the memory alive."""
+    _, dtype, shape, strides, *_ = tensor.form
+    if 0 in shape:
+        return np.empty(shape, dtype.dtype)
+    steps = [stride * dtype.itemsize for stride in strides]
+    return np.ndarray(shape, dtype.dtype, _ALL_MEMORY, tensor.address - _FIRST_ADDRESS, steps)
+
+
 def _place(tensor: Tensor) -> tuple[Buffer, int]:
     buffer = tensor.buffer or Buffer(tensor.nbytes, tensor.address)
     return buffer, tensor.address - buffer.address
@@ -62,7 +75,7 @@ def upload(array: NDArray[Any], tensor: Tensor) -> None:
     """Fills a contiguous tensor from an array of its shape."""
     tensor.device.require_usable()
     if tensor.device.is_host:
-        host_view(tensor)[...] = array
+        borrowed_view(tensor)[...] = array
     elif tensor.size:
         dense = np.ascontiguousarray(array, tensor.dtype.dtype)
         tensor.device.write(*_place(tensor), _bytes_of(dense))
@@ -77,7 +90,7 @@ def download(tensor: Tensor, report: bool = True) -> NDArray[Any]:
             "a tensor cannot be read back while a graph is captured, as its launches have not run"
         )
     if device.is_host:
-        return host_view(tensor).copy()
+        return borrowed_view(tensor).copy()
     if not tensor.size:
         if report:
             device.sync()
