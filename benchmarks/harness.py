@@ -12,6 +12,8 @@ import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
+from cubelet.launch.bench import format_seconds
+
 
 class Unavailable(Exception):
     """The benchmark cannot run on this machine."""
@@ -44,11 +46,6 @@ class Result:
             f"{self.name:<40} {format_seconds(self.ours):>10}   {self.peer_name:<18}"
             f"{format_seconds(self.peer):>10} {self.ratio:7.2f}x  {target:<20} {self.note}"
         ).rstrip()
-
-
-def format_seconds(seconds: float) -> str:
-    unit, scale = ("s", 1) if seconds >= 1 else ("ms", 1e3) if seconds >= 1e-3 else ("µs", 1e6)
-    return f"{seconds * scale:.4g} {unit}"
 
 
 def best_times(*works: Callable[[], object], rounds: int = 7, calls: int = 1) -> list[float]:

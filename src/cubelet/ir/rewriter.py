@@ -19,6 +19,8 @@ class Rewriter:
         self.builder = builder or Builder()
         self.values: dict[Op, Op] = {}
         """The new value of each old one."""
+        self.enclosing = kernel.body
+        """The old region of the op being rewritten."""
 
     def run(self) -> Kernel:
         self.inline(self.kernel.body)
@@ -44,6 +46,7 @@ class Rewriter:
         """Emits the region's ops at the builder's position, and returns its new yields."""
         values, builder, value = self.values, self.builder, self.value
         values.update(zip(region.params, params, strict=True))
+        outer, self.enclosing = self.enclosing, region
         for op in region.ops:
             builder.location = op.location
             new = self.rewrite(op, [values.get(arg) or value(arg) for arg in op.args])
@@ -51,6 +54,7 @@ class Rewriter:
                 values[op] = new
             elif new is not None:
                 values.update(zip(op.results, new, strict=True))
+        self.enclosing = outer
         return [value(old) for old in region.yields]
 
     def rewrite(self, op: Op, args: list[Op]) -> Op | Values | None:

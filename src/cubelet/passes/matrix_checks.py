@@ -22,13 +22,6 @@ class _Checker(Rewriter):
     def __init__(self, kernel: Kernel) -> None:
         super().__init__(kernel)
         self._uniformity = Uniformity(kernel)
-        self._regions: list[Region] = []
-
-    def inline(self, region: Region, params: Values = ()) -> list[Op]:
-        self._regions.append(region)
-        yields = super().inline(region, params)
-        self._regions.pop()
-        return yields
 
     def _may_differ(self, node: Op | Region) -> bool:
         is_position = isinstance(node, Op) and node.code is ops.UNIT_POS
@@ -38,7 +31,7 @@ class _Checker(Rewriter):
         if op.code is not PLANE_AGREES:
             return self.copy(op, args)
         b, units = self.builder, self.kernel.plane_dim
-        if self._may_differ(self._regions[-1]):
+        if self._may_differ(self.enclosing):
             present = b.emit(ops.PLANE_SUM, b.const(1, I32))
             text = f"`{op.attr}` needs all {units} units of a plane, but {{}} reached it"
             whole = b.with_const(ops.EQ, present, units)

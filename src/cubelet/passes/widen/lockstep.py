@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from cubelet.ir import ops
 from cubelet.ir.builder import Values
-from cubelet.ir.core import Kernel, Memory, Op, Region
+from cubelet.ir.core import Kernel, Memory, Op
 from cubelet.ir.rewriter import Rewriter
 from cubelet.passes.structure import holds_any, unsigned
 from cubelet.passes.uniformity import Uniformity
@@ -37,13 +37,6 @@ class _Lockstep(Rewriter):
     def __init__(self, kernel: Kernel) -> None:
         super().__init__(kernel)
         self._uniformity = Uniformity(kernel)
-        self._regions: list[Region] = []
-
-    def inline(self, region: Region, params: Values = ()) -> list[Op]:
-        self._regions.append(region)
-        yields = super().inline(region, params)
-        self._regions.pop()
-        return yields
 
     def rewrite(self, op: Op, args: list[Op]) -> Op | Values | None:
         if not _streams(op):
@@ -52,7 +45,7 @@ class _Lockstep(Rewriter):
         terms = start.args if start.code is ops.ADD else (start,)
         *origin, own = sorted(terms, key=lambda term: term.code is ops.UNIT_POS)
         varies = self._uniformity.of
-        if varies(self._regions[-1]) or any(map(varies, (*origin, *op.args[1:3]))):
+        if varies(self.enclosing) or any(map(varies, (*origin, *op.args[1:3]))):
             return self.copy(op, args)
         unit, (_, stop, step, *initial) = self.value(own), args
 
