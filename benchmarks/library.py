@@ -13,7 +13,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import Executor, ProcessPoolExecutor
 from contextlib import ExitStack
 from functools import cache, partial
 from pathlib import Path
@@ -24,12 +24,13 @@ import torch
 
 import cubelet as cb
 from benchmarks._library_chart import chart
-from benchmarks._library_rows import BF16, M, Row, chosen
+from benchmarks._library_rows import ROWS, M, Row, chosen
 from benchmarks._library_shapes import shapes
 from benchmarks.harness import Result, Unavailable, format_seconds, geometric_mean
 from cubelet.launch.kernel import HOT_AFTER
 
 CHART = Path(__file__).parent.parent / "docs" / "library.svg"
+PORTABLE = ("vulkan", "wgpu")
 SAMPLES = 15
 # Far more than the cache holds, so that the host has queued the work by the end of the flush.
 FLUSH_BYTES = 512 * M
@@ -52,89 +53,98 @@ def device_time(device: cb.Device, work: Callable[[], object]) -> float:
     return statistics.median(samples)
 
 
+_uploaded: dict[Any, cb.Tensor] = {}
+
+
+def upload(x: torch.Tensor, device: str) -> cb.Tensor:
+    key = (x.dtype, x.numel())
+    if x.numel() < M or key not in _uploaded:
+        _uploaded[key] = cb.asarray(x.cpu(), device=device)
+    return _uploaded[key].reshape(*x.shape)
+
+
 @cache
-def compiled(name: str) -> Callable[[], object]:
-    (row,) = chosen([name])
+def prepared(contender: str, name: str) -> Callable[[], object]:
+    """In a worker: the row as torch.compile, CuPy, `vulkan` or `wgpu` runs it, compiled."""
+    (row,) = (row for row in ROWS if row.name == name)
     inputs = row.inputs("cuda")
-    work = partial(torch.compile(row.torch, dynamic=False), *inputs)
-    row.check(cb.from_dlpack(work()), inputs)
+    if contender == "CuPy":
+        import cupy
+
+        work = partial(row.array, cupy, *map(cupy.from_dlpack, inputs))
+        work()
+    elif contender == "torch.compile":
+        work = partial(torch.compile(row.torch, dynamic=False), *inputs)
+        row.check(cb.from_dlpack(work()), inputs, CHECKED_STEP)
+    else:
+        work = partial(row.ours, *(upload(x, contender) for x in inputs))
+        row.check(work(), inputs, CHECKED_STEP)
+    torch.cuda.empty_cache()
     return work
 
 
-def compile_in_worker(name: str) -> None:
-    os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"
-    device_time(cb.device("cuda"), compiled(name))
+def prepare_in_worker(contender: str, name: str) -> None:
+    device_time(cb.device(contender if contender in PORTABLE else "cuda"), lambda: None)
+    prepared(contender, name)
 
 
-def time_in_worker(name: str) -> float:
-    return device_time(cb.device("cuda"), compiled(name))
+def time_in_worker(contender: str, name: str) -> float:
+    device = cb.device(contender if contender in PORTABLE else "cuda")
+    return device_time(device, prepared(contender, name))
 
 
-class Portable:
-    """The rows on `vulkan` or `wgpu`."""
+def start_workers(rows: Sequence[Row], stack: ExitStack) -> dict[tuple[str, str], Executor]:
+    """The process of each contender and row. They compile side by side, and are timed in turn."""
 
-    def __init__(self, name: str) -> None:
-        self.device = cb.device(name)
-        self._uploaded: dict[Any, cb.Tensor] = {}
+    @cache
+    def worker(contender: str, number: int) -> Executor:
+        return stack.enter_context(ProcessPoolExecutor(1, multiprocessing.get_context("spawn")))
 
-    def _upload(self, x: torch.Tensor) -> cb.Tensor:
-        is_large = x.numel() > M
-        key = (x.dtype, x.numel())
-        if not is_large or key not in self._uploaded:
-            self._uploaded[key] = cb.asarray(x.cpu(), device=self.device)
-        return self._uploaded[key].reshape(*x.shape)
-
-    def checked(self, row: Row, inputs: Sequence[torch.Tensor]) -> Callable[[], object]:
-        work = partial(row.ours, *map(self._upload, inputs))
-        row.check(work(), inputs, CHECKED_STEP)
-        return work
+    workers = {}
+    for number, row in enumerate(rows):
+        wanted = dict.fromkeys(PORTABLE, 0)
+        if row.compiles:
+            wanted["torch.compile"] = number
+        if row.array and row.work != "top 64":  # CuPy's argpartition is a whole sort.
+            wanted["CuPy"] = number % 3
+        workers |= {(each, row.name): worker(each, which) for each, which in wanted.items()}
+    return workers
 
 
-def peer_times(row: Row, inputs: Sequence[torch.Tensor]) -> dict[str, float]:
-    import cupy
-
-    works = {"torch": partial(row.torch, *inputs)}
-    if row.array and row.work != "top 64":  # CuPy's argpartition is a whole sort.
-        works["CuPy"] = partial(row.array, cupy, *map(cupy.from_dlpack, inputs))
-    return {name: device_time(cb.device("cuda"), work) for name, work in works.items()}
+def first_call(row: Row) -> float:
+    inputs = row.inputs("cuda")
+    tensors = [cb.from_dlpack(x) for x in inputs]
+    start = time.perf_counter()
+    result = row.ours(*tensors)
+    seconds = time.perf_counter() - start
+    row.check(result, inputs)
+    return seconds
 
 
 def table(rows: Sequence[Row], stack: ExitStack) -> Iterator[Result]:
-    device, spawn = cb.device("cuda"), multiprocessing.get_context("spawn")
-    workers = {
-        r.name: stack.enter_context(ProcessPoolExecutor(1, spawn)) for r in rows if r.compiles
-    }
-    compiling = [worker.submit(compile_in_worker, name) for name, worker in workers.items()]
-    portable = {name: Portable(name) for name in ("vulkan", "wgpu")}
-
-    first_calls, portable_works = {}, {}
-    for row in rows:  # All that is not timed by the device overlaps the compiling.
-        inputs = row.inputs("cuda")
-        tensors = [cb.from_dlpack(x) for x in inputs]
-        start = time.perf_counter()
-        result = row.ours(*tensors)
-        first_calls[row.name] = time.perf_counter() - start
-        row.check(result, inputs)
-        portable_works[row.name] = {n: each.checked(row, inputs) for n, each in portable.items()}
-    for future in compiling:
+    workers = start_workers(rows, stack)
+    preparing = [worker.submit(prepare_in_worker, *job) for job, worker in workers.items()]
+    device = cb.device("cuda")
+    first_calls = {row.name: first_call(row) for row in rows}
+    for future in preparing:
         future.result()
 
     source, target = torch.randn(2, 128 * M, device="cuda")
     rate = 2 * source.nbytes / device_time(device, partial(target.copy_, source))
     print(f"{device.description}: a copy moves {rate / 1e9:.0f} GB/s")
     times: dict[str, dict[str, float]] = {}
-    against_cuda: dict[str, list[Result]] = {name: [] for name in portable}
+    against_cuda: dict[str, list[Result]] = {name: [] for name in PORTABLE}
     floors = []
     for row in rows:
         inputs = row.inputs("cuda")
         ours = device_time(device, partial(row.ours, *map(cb.from_dlpack, inputs)))
-        peers = peer_times(row, inputs)
-        if row.compiles:
-            peers["torch.compile"] = workers[row.name].submit(time_in_worker, row.name).result()
+        peers = {"torch": device_time(device, partial(row.torch, *inputs))}
+        for job, worker in workers.items():
+            if job[1] == row.name:
+                peers[job[0]] = worker.submit(time_in_worker, *job).result()
+        for name in PORTABLE:
+            against_cuda[name].append(Result(f"{name}: {row.name}", peers.pop(name), "cuda", ours))
         times[row.name] = {"Cubelet": ours, **peers}
-        for name, work in portable_works[row.name].items():
-            seconds = device_time(portable[name].device, work)
-            against_cuda[name].append(Result(f"{name}: {row.name}", seconds, "cuda", ours))
         if row.moved:
             floor, bound = row.moved * inputs[0].nbytes / rate, 1 / 1.2 if row.is_bounded else None
             floors.append(Result(row.name, ours, "floor", floor, bound))
@@ -155,19 +165,21 @@ def table(rows: Sequence[Row], stack: ExitStack) -> Iterator[Result]:
     yield Result(
         "slowest first call", first_calls[slowest], "limit", 1, 1, f"{slowest}; median {median}"
     )
-    if len(rows) == len(chosen([])):
+    if len(rows) == len(ROWS):
         title = f"{torch.cuda.get_device_name()}: speed relative to the fastest (longer is better)"
         CHART.write_text(chart(title, times), encoding="utf-8")
 
 
 def run(words: Sequence[str] = ()) -> Iterator[Result]:
-    # First calls must compile, so no cache may hold their kernels.
-    os.environ["CUDA_CACHE_DISABLE"] = "1"
-    if not torch.cuda.is_available():
-        raise Unavailable("it needs an NVIDIA GPU")
     with ExitStack() as stack:
         folder = stack.enter_context(tempfile.TemporaryDirectory())
-        stack.enter_context(mock.patch.dict(os.environ, CUBELET_CACHE_DIR=folder))
+        # First calls must compile, so no cache may hold their kernels.
+        settings = {"CUBELET_CACHE_DIR": folder, "CUDA_CACHE_DISABLE": "1"}
+        stack.enter_context(
+            mock.patch.dict(os.environ, settings, TORCHINDUCTOR_COMPILE_THREADS="1")
+        )
+        if not torch.cuda.is_available():
+            raise Unavailable("it needs an NVIDIA GPU")
         if rows := chosen(words):
             yield from table(rows, stack)
         if not words or "shapes" in words:

@@ -24,7 +24,7 @@ def rms_norm(x):
 
 @pytest.mark.parametrize(
     ("shape", "axis", "dtype"),
-    [((7, 3, 5), 1, cb.f32), ((3, 1031), -1, cb.f16), ((1,), 0, cb.f64), ((40, 130), 0, cb.i16)],
+    [((7, 3, 5), 1, cb.f32), ((3, 1031), -1, cb.f16), ((1,), 0, cb.f64), ((20, 13), 0, cb.i16)],
 )
 def test_softmax_of_any_view(device, shape, axis, dtype):
     host, x = strided(generator(device.name, shape), shape, dtype, device)

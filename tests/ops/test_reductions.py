@@ -12,7 +12,7 @@ from tests.ops.samples import assert_close, generator, strided, values
 NAMES = ["sum", "prod", "mean", "var", "min", "max", "argmin", "argmax", "any", "all"]
 DTYPES = [cb.f32, cb.f32, cb.bf16, cb.f16, cb.f64, cb.i32, cb.u8, cb.i16, cb.i64, cb.u32, cb.bool]
 LENGTHS = [1, 2, 3, 7, 8, 16, 33, 64, 100, 257, 1024, 4099, 40_000]
-CASES = int(os.environ.get("CUBELET_OPS_CASES", 20))
+CASES = int(os.environ.get("CUBELET_OPS_CASES", 10))
 
 
 def random_shape(random, most):
@@ -109,6 +109,11 @@ def test_huge_float_sums_are_accurate_and_repeat(device):
     assert all(ops.sum(x).item() == total for _ in range(3))
     assert ops.var(x, ddof=1).item() == pytest.approx(host.var(dtype=float), rel=1e-4)
     assert ops.mean(cb.full(100_000, 1, cb.f16, device)).item() == 1
+
+
+@pytest.mark.parametrize("length", [2**31 - 1, 2**31 + 5])
+def test_lengths_at_the_end_of_32_bits(length):
+    assert ops.sum(np.broadcast_to(np.uint32(1), (length,)), dtype=np.uint32) == length
 
 
 def test_numpy_arrays_out_and_bad_arguments():

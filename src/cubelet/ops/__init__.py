@@ -4,6 +4,7 @@ A result is the same kind of array as the first array argument.
 """
 
 from cubelet.ops import random
+from cubelet.ops.attention import attention
 from cubelet.ops.compaction import filter, nonzero
 from cubelet.ops.convolution import conv2d
 from cubelet.ops.cube_reduce import cube_reduce
@@ -27,6 +28,7 @@ __all__ = [
     "argsort",
     "ascontiguousarray",
     "astype",
+    "attention",
     "bincount",
     "conv2d",
     "cube_reduce",

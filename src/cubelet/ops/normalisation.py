@@ -28,6 +28,7 @@ from cubelet.runtime.tensor import Form
 
 # Up to this many elements, one launch with scattered reads beats three.
 _MOST_READ_ACROSS_ON_GPU, _MOST_READ_ACROSS_ON_CPU = 1 << 20, 1 << 12
+_ROW_CUBE_DIM = 128  # The units of a cube wait for each other, so it is best small.
 
 
 def softmax(x: Any, axis: int = -1, *, out: Any = None) -> Any:
@@ -49,6 +50,11 @@ def rms_norm(x: Any, weight: Any = None, eps: float = 1e-6, *, out: Any = None) 
     return execute(_plan, inputs, (_RmsNorm, -1, weight is not None), out)
 
 
+def _exp(gap: Any) -> Any:
+    """Its error grows with `gap`, as does that of the subtraction which made `gap`."""
+    return cb.fast_exp2(gap * math.log2(math.e))
+
+
 # Each of these is a reducer, whose results are a shift and a scale. `sweep` finds the scale of a
 # held row, and leaves the row as `shifted` would.
 
@@ -67,25 +73,25 @@ class _Softmax(Reducer):
 
     def merge(self, a: Any, b: Any) -> Any:
         top = cb.maximum(a[0], b[0])
-        return (top, a[1] * cb.exp(a[0] - top) + b[1] * cb.exp(b[0] - top))
+        return (top, a[1] * _exp(a[0] - top) + b[1] * _exp(b[0] - top))
 
     @cb.func
     def absorb(self, state: Any, items: Sequence[Item]) -> Any:
         values = [cb.select(i.is_present, self.dtype(i.value), -math.inf) for i in items]
         top = pairwise(cb.maximum, [state[0], *values])
-        total = pairwise(operator.add, [cb.exp(value - top) for value in values])
-        return (top, state[1] * cb.exp(state[0] - top) + total)
+        total = pairwise(operator.add, [_exp(value - top) for value in values])
+        return (top, state[1] * _exp(state[0] - top) + total)
 
     def finish(self, state: Any, *numbers: Any) -> tuple[Any, ...]:
         return (state[0], 1 / state[1])
 
     def shifted(self, value: Any, shift: Any) -> Any:
-        return cb.exp(value - shift)
+        return _exp(value - shift)
 
     @cb.func
     def sweep(self, row: Any, count: Any) -> Any:
         top = row.sweep(lambda v: (v, v), cb.maximum, -math.inf)
-        return 1 / row.sweep(lambda v: (cb.exp(v - top),) * 2, operator.add, 0)
+        return 1 / row.sweep(lambda v: (_exp(v - top),) * 2, operator.add, 0)
 
 
 @dataclass(frozen=True)
@@ -168,7 +174,7 @@ def _in_one_pass(
         viewer(form, (*rows, x.shape[axis]), (*steps, form.strides[axis]))
         for form, steps in zip((x, result), strides, strict=True)
     )
-    units = max(holding.team, cube_dim(x.device))
+    units = max(holding.team, min(cube_dim(x.device), _ROW_CUBE_DIM))
     cubes = cb.cdiv(math.prod(rows) * holding.team, units)
     launch = _row_kernel(norm, has_weight, holding)[cubes, units]
     return lambda x, *rest: launch(source(x), target(rest[-1]), *rest[:-1])

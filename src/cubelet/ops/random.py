@@ -23,7 +23,7 @@ from cubelet.runtime.tensor import element_type
 _ROUNDS = 10
 _MULTIPLIERS = (0xD2511F53, 0xCD9E8D57)
 _KEY_STEPS = (0x9E3779B9, 0xBB67AE85)
-_SIGNIFICANT_BITS = {cb.bf16: 8, cb.f16: 11, cb.f32: 24, cb.f64: 53}
+_SIGNIFICANT_BITS: dict[cb.DType, int] = {cb.bf16: 8, cb.f16: 11, cb.f32: 24, cb.f64: 53}
 # Taylor's series, which up to an eighth of a turn are good to the last bit of an f32.
 _SINE = tuple((-1) ** k / math.factorial(2 * k + 1) for k in range(5))
 _COSINE = tuple((-1) ** k / math.factorial(2 * k) for k in range(5))
@@ -107,7 +107,8 @@ def _normal_block(words: Sequence[Any], dtype: cb.DType) -> list[Any]:
 def _normal_pair(size: Any, direction: Any) -> tuple[Any, Any]:
     """The two lowest bits of `direction` choose a quarter of the circle, and the rest the angle
     from its middle, so that no argument needs reducing. The radius reaches 6.7."""
-    radius = cb.sqrt(_squared_radius(cb.f32(size | 1)))
+    square = _squared_radius(cb.f32(size | 1))
+    radius = square * cb.rsqrt(square)
     angle = cb.f32(cb.i32(direction)) * (math.pi / 4 * 2.0**-31)
     radius = cb.select(direction & 1 != 0, -radius, radius)
     sine = radius * angle * _polynomial(angle * angle, _SINE)
@@ -121,7 +122,8 @@ def _squared_radius(word: Any) -> Any:
     """`-2 * log(word / 2**32)`, without the special cases of `cb.log`, which cost as much again."""
     bits = cb.bitcast(word, cb.i32) - _BITS_OF_ROOT_HALF - (32 << 23)
     excess = cb.bitcast((bits & 0x7FFFFF) + _BITS_OF_ROOT_HALF, cb.f32) - 1
-    return excess * _polynomial(excess, _LOGARITHM) + cb.f32(bits >> 23) * (-2 * math.log(2))
+    above_zero = cb.f32(bits >> 23) * (-2 * math.log(2)) + 1e-30
+    return excess * _polynomial(excess, _LOGARITHM) + above_zero
 
 
 @cb.func

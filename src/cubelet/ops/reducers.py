@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import cubelet as cb
-from cubelet.ops.cube_reduce import Combine, pairwise
+from cubelet.ops.cube_reduce import Combine, cube_reduce, pairwise
 
 
 class Item(NamedTuple):
@@ -53,9 +53,13 @@ class Reducer:
         states = [item.value if item.is_present else self.empty() for item in items]
         return self.merge(state, pairwise(self.merge, states))
 
-    def finish(self, state: Any, *numbers: Any) -> tuple[Any, ...]:
+    def across(self, state: Any, units: int, stride: int = 1) -> Any:
+        """The states of a team's units, merged."""
+        return cube_reduce(self.merge, state, units, stride)
+
+    def finish(self, state: Any, *numbers: Any) -> Any:
         """The results. `numbers` are the op's run-time arguments: here, an initial value."""
-        return self.merge(self.lift(numbers[0]), state)[:1] if numbers else state[:1]  # type: ignore[no-any-return]
+        return self.merge(self.lift(numbers[0]), state)[:1] if numbers else state[:1]
 
 
 def lowest(dtype: cb.DType) -> Any:
@@ -80,6 +84,10 @@ class Fold(Reducer):
     def merge(self, a: Any, b: Any) -> Any:
         return (self.dtype(self.function(a[0], b[0])),)
 
+    def across(self, state: Any, units: int, stride: int = 1) -> Any:
+        # The hardware may have an instruction for the function itself.
+        return (self.dtype(cube_reduce(self.function, state[0], units, stride)),)
+
 
 @dataclass(frozen=True)
 class FoldOfSome(Reducer):
@@ -102,9 +110,9 @@ class FoldOfSome(Reducer):
 
 
 @dataclass(frozen=True)
-class Mean(Reducer):
-    def merge(self, a: Any, b: Any) -> Any:
-        return (a[0] + b[0],)
+class Mean(Fold):
+    function: Combine = operator.add
+    identity: Any = 0
 
     def finish(self, state: Any, *numbers: Any) -> tuple[Any, ...]:
         (count,) = numbers

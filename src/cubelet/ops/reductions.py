@@ -176,7 +176,8 @@ def _plan_custom(
     if not initial:
         _require_elements(x, axis, "reduce", ". Pass initial=")
     element = x if dtype is None else x._replace(dtype=element_type(dtype))
-    found, guards = result_types(function, [element, initial or element])
+    is_weak = initial is None or (initial is int and element.dtype is not BOOL)
+    found, guards = result_types(function, [element, element if is_weak else initial])
     if len(found) != 1:
         raise TypeError("the function of reduce must return one number")
     if dtype is not None or (found[0] is x.dtype.register and x.dtype.is_float):

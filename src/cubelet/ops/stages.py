@@ -12,7 +12,6 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import cubelet as cb
-from cubelet.ops.cube_reduce import cube_reduce
 from cubelet.ops.reducers import Item, Reducer
 from cubelet.ops.teams import (
     ACCESS_BYTES,
@@ -53,7 +52,7 @@ class Shaping(NamedTuple):
 
 
 # A unit adds up one number a pass, so these bound the rounding error as well as a cube's time.
-_MOST_PASSES_ON_GPU, _MOST_PASSES_ON_CPU = 16, 128
+_MOST_PASSES_ON_GPU, _MOST_PASSES_ON_CPU = 8, 256
 # Fewer passes than this take less time than a second launch.
 _UNSPLIT_PASSES = 8
 _BYTES_IN_FLIGHT = 64
@@ -63,8 +62,8 @@ def shape_rows(shape: Shape, dtype: cb.DType, device: cb.Device) -> Shaping:
     """For reducing the last axis."""
     rows, length = math.prod(shape[:-1]), power_of_two(shape[-1])
     if is_cpu(device):
-        along = min(length, device.limits.plane_dim)
-        depth = min(length // along, 8)
+        along = 1 if length <= 8 else min(length, device.limits.plane_dim)
+        depth = min(length // along, 8 if along == 1 else 4)
     else:
         vector = ACCESS_BYTES // dtype.itemsize
         # Two units side by side take whole sectors of memory.
@@ -168,16 +167,16 @@ def rows_kernel(step: Step, tiling: Tiling) -> cb.Kernel:
         state, is_needed = reducer.empty(), row[0] < shape[0]
         if is_needed:
             for turn in _passes_of(part, passes, shape[-1], tiling):
-                start = turn * (along * depth // width) + lane
-                indices = [start + k * along for k in range(depth // width)]
-                if indices[-1] < vectors:
+                start = turn * (along * depth // width)
+                indices = [start + lane + k * along for k in range(depth // width)]
+                if start + (along * depth // width - 1) < vectors:
                     state = step.absorb(state, items(indices, width, True))
-                elif len(indices) > 1:
-                    state = step.absorb(state, items(indices[:-1], width, False))
+                else:
+                    state = step.absorb(state, items(indices, width, False))
             if tiling.is_ragged and width > 1 and part == parts - 1:
                 for i in range(vectors * width + lane, shape[-1], along):
                     state = step.absorb(state, items([i], 1, True))
-        state = cube_reduce(reducer.merge, state, along)
+        state = reducer.across(state, along)
         if is_needed and lane == 0:
             step.write(state, rest, (*row, part))
 
@@ -225,7 +224,7 @@ def columns_kernel(step: Step, tiling: Tiling) -> cb.Kernel:
             if cb.target().language == "llvm" and across > cb.PLANE_DIM:
                 cb.sync_cube()  # The CPU then sweeps along whole rows, as its prefetcher needs.
         for k, state in enumerate(states):
-            total = cube_reduce(reducer.merge, state, along, across)
+            total = reducer.across(state, along, across)
             column = own[k // width] * width + k % width
             if is_needed and lane == 0 and column < columns:
                 step.write(total, rest, (*batch, part, column))

@@ -92,6 +92,15 @@ def _plan_from(
     later = list(map(_Axis, left, dense_strides(left), result_strides))
     go_on = _plan_from(reducer, forms, later, results, is_first=False)
 
+    if len(views) == len(makers) == 1:
+        (source,), (make,) = views, makers
+
+        def run_with_one(x: Tensor, *rest: Any) -> None:
+            launch(passes, source(x), state := make())
+            go_on(state, *rest)
+
+        return run_with_one
+
     def run(*values: Any) -> None:
         states = [make() for make in makers]
         launch(passes, *_viewed(views, values), *states)
