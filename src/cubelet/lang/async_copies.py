@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import dataclasses
+import math
 import operator
 from typing import Any
 
 from cubelet.errors import CompileError
 from cubelet.frontend.casts import truth_op
 from cubelet.frontend.context import current
+from cubelet.frontend.structure import same
 from cubelet.frontend.tensors import TensorView
 from cubelet.frontend.values import Value
 from cubelet.ir import async_ops, ops
-from cubelet.ir.types import BOOL
 from cubelet.lang.topology import require_cubes
 
 _HARDWARE_SIZES = (4, 8, 16)
@@ -42,23 +43,23 @@ def copy_async(to: Any, index: Any, source: Any, source_index: Any, when: Any = 
             "`cb.copy_async` needs elements of one type and vector width on both sides",
             hint="to convert, assign instead",
         )
-    context = current()
-    b, written, read = context.builder, to.element(index), source.element(source_index, False)
+    b, written, read = current().builder, to.element(index), source.element(source_index, False)
     reads = b.emit(ops.AND, read.address()[1], truth_op(when))
-    stores, loads = list(written._runs()), list(read._runs())
-    count = min(stores[0][1], loads[0][1])
-    is_whole = len(stores) == len(loads) and count * to.dtype.itemsize in _HARDWARE_SIZES
-    is_checking = context.kernel.target.language == "check"
-    if not _is_asynchronous() or not (is_whole or is_checking) or to.dtype is BOOL:
-        return written.assign(dataclasses.replace(read, guard=Value(reads)).load())
-    if not is_whole:
-        stores, loads = ([(x.address()[0], 1) for x in side.lanes()] for side in (written, read))
-    written.mark_written()
-    writes = written.address()[1]
-    for (store, count), (load, _) in zip(stores, loads, strict=True):
-        target = b.emit(async_ops.WRITE_ADDRESS, store, b.true, attr=to.memory)
-        origin = b.emit(async_ops.READ_ADDRESS, load, b.true, attr=source.memory)
-        b.emit(async_ops.COPY_ASYNC, target, origin, writes, reads, attr=count)
+    count = min(_run_length(written), _run_length(read))
+    if not _is_asynchronous() or count * to.dtype.itemsize not in _HARDWARE_SIZES:
+        written.assign(dataclasses.replace(read, guard=Value(reads)).load())
+        return
+    for store, load in zip(written.lanes()[::count], read.lanes()[::count], strict=True):
+        target = b.emit(async_ops.WRITE_ADDRESS, store.address()[0], b.true, attr=to.memory)
+        origin = b.emit(async_ops.READ_ADDRESS, load.address()[0], b.true, attr=source.memory)
+        b.emit(async_ops.COPY_ASYNC, target, origin, store.address()[1], reads, attr=count)
+
+
+def _run_length(element: TensorView) -> int:
+    """How many components one access moves. On `check`, as many as an aligned tensor allows."""
+    if current().kernel.target.language == "check" and same(element.lane_stride, 1):
+        return math.gcd(element.form.width or 1, _HARDWARE_SIZES[-1] // element.dtype.itemsize)
+    return next(element.runs())[1]
 
 
 def commit_copies() -> None:

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 from cubelet.ir.signature import ALIGNMENT
 from cubelet.ir.types import BF16, F16, F32
-from cubelet.ops import attention_portable, hopper_attention
-from cubelet.ops.plans import Plan, execute
-from cubelet.runtime.tensor import Form
+from cubelet.ops import attention_fragments, attention_scalars, hopper_attention
+from cubelet.ops.plans import Plan, dense_form, execute, viewer
+from cubelet.runtime.strides import dense_strides
+from cubelet.runtime.tensor import Form, form_of
 
 _WIDEST = 256
-# With fewer queries the keys' bandwidth is the limit, and the portable kernel shares them out.
-_FEWEST_FOR_GROUPS = 9
+# With few of both, tensor cores would be mostly idle, and the scalar kernel shares out the keys.
+_MANY_QUERIES, _MANY_HEADS = 9, 24
 
 
 def attention(
@@ -32,19 +34,41 @@ def _plan(q: Form, k: Form, v: Form, lengths: Any, causal: bool) -> Plan:
     results = [(q.shape, q.dtype)]
     if 0 in q.shape:
         return Plan(results, lambda *tensors: None)
-    portable = attention_portable.plan(q, k, causal)
-    suits = q.device.target.language == "ptx" and q.shape[2] >= _FEWEST_FOR_GROUPS
-    in_groups = suits and not isinstance(lengths, Form) and hopper_attention.plan(q, k, v, causal)
-    if not in_groups:
-        return Plan(results, portable)
+    in_scalars = attention_scalars.plan(q, k, causal)
+    if isinstance(lengths, Form):
+        return Plan(results, in_scalars)
+    in_groups = _plan_groups(q, k, v, causal) if q.device.target.language == "ptx" else None
+    in_fragments = attention_fragments.plan(q, causal) if q.shape[2] >= _MANY_QUERIES else None
 
     def run(q: Any, k: Any, v: Any, lengths: None, out: Any) -> None:
-        if (q.address | k.address | v.address | out.address) % ALIGNMENT:
-            portable(q, k, v, lengths, out)
-        else:
+        if in_groups and not (q.address | k.address | v.address | out.address) % ALIGNMENT:
             in_groups(q, k, v, out)
+        elif in_fragments:
+            in_fragments(q, k, v, out)
+        else:
+            in_scalars(q, k, v, lengths, out)
 
     return Plan(results, run)
+
+
+def _plan_groups(q: Form, k: Form, v: Form, causal: bool) -> Callable[..., None] | None:
+    """In decoding, the heads that share their keys become the queries of one."""
+    batch, heads, length, width = q.shape
+    shape, strides = q.shape, q.strides
+    if length == 1:
+        group, causal = heads // k.shape[1], False
+        shape = (batch, k.shape[1], group, width)
+        strides = (strides[0], strides[1] * group, strides[1], strides[3])
+    if shape[2] == 1 or (shape[2] < _MANY_QUERIES and batch * shape[1] < _MANY_HEADS):
+        return None
+    launch = hopper_attention.plan(
+        form_of(q.device, q.dtype, shape, strides, q.writable), k, v, causal
+    )
+    if launch is None or shape == q.shape:
+        return launch
+    view_q = viewer(q, shape, strides)
+    view_out = viewer(dense_form(q.device, q.dtype, q.shape), shape, dense_strides(shape))
+    return lambda q, k, v, out: launch(view_q(q), k, v, view_out(out))
 
 
 def _check(q: Form, k: Form, v: Form, lengths: Any) -> None:

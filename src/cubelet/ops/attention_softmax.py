@@ -10,6 +10,9 @@ import cubelet as cb
 
 # Both are finite, since not every device keeps infinities. A hidden key's weight is exactly zero.
 HIDDEN, _LOWEST_PEAK = -1e35, -1e30
+# Past this, the highest score takes all the weight. Its product with the scale must then be exact,
+# or a fused multiply and add would leave the rounding error as the exponent of that weight.
+_HUGE = 2.0**26
 _CHAINS = 4
 
 
@@ -26,11 +29,11 @@ class Softmax(NamedTuple):
     ) -> tuple[Softmax, list[Any], Any]:
         """The new state, the weights of the scores, and the factor for all earlier weights.
         `sharers` neighbouring units hold different scores of the row."""
-        scale = math.log2(math.e) / math.sqrt(width)
         highest = across(cb.maximum, _fold(cb.maximum, scores), sharers)
+        scale = 2.0 if abs(highest) > _HUGE else math.log2(math.e) / math.sqrt(width)
         peak = cb.maximum(self.peak, highest * scale)
-        weights = [cb.exp2(score * scale - peak) for score in scores]
-        fading = cb.exp2(self.peak - peak)
+        weights = [cb.fast_exp2(score * scale - peak) for score in scores]
+        fading = cb.fast_exp2(self.peak - peak)
         return Softmax(peak, self.total * fading + _fold(add, weights)), weights, fading
 
     @cb.func
@@ -53,7 +56,7 @@ def merged(parts: Any, column: Any) -> tuple[Softmax, Any]:
     for part in parts:
         peak = cb.maximum(peak, part[-2])
     for part in parts:
-        fading = cb.exp2(part[-2] - peak)
+        fading = cb.fast_exp2(part[-2] - peak)
         total, value = total + part[-1] * fading, value + part[column] * fading
     return Softmax(peak, total), value
 

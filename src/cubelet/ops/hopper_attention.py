@@ -13,29 +13,19 @@ from typing import Any, NamedTuple
 
 import cubelet as cb
 from cubelet.ir.async_ops import GROUP_DIM, GROUP_ROWS
-from cubelet.lang.barriers import barriers
-from cubelet.lang.groups import (
-    GroupMatrix,
-    group_coordinates,
-    group_matrix,
-    group_mma,
-    group_wait,
-    group_zeros,
-    specialise,
-)
-from cubelet.lang.tiles import load_tile, shared_tiles
 from cubelet.ops.attention_softmax import HIDDEN, Softmax, last_visible, no_keys
-from cubelet.ops.hopper_pipeline import Turns, has_tiles, outboxes, panel_of, ring, send
+from cubelet.ops.hopper_pipeline import Ring, counter, has_tiles, outboxes, panel_of, ring, send
 from cubelet.runtime.tensor import Form
 
 _STAGES, _SHARERS = 2, 4
+# What a block of keys takes on an H100, in nanoseconds, by width and consumers.
+_BLOCK_TIMES = {64: {1: 900, 2: 1250, 3: 1550}, 128: {1: 1100, 2: 1600}}
 
 
 class Blocking(NamedTuple):
     consumers: int
     keys: int
     takes_turns: bool = True
-    style: int = 0
 
 
 class _Task(NamedTuple):
@@ -51,18 +41,37 @@ def plan(
     """A launch on `(q, k, v, out)`, whose addresses must be aligned; `None` if there is none."""
     batch, heads, length, width = q.shape
     is_able = "group_mma" in q.device.target.features and q.dtype in (cb.f16, cb.bf16)
-    if not (is_able and width in (64, 128) and all(map(has_tiles, (q, k, v)))):
+    if not (is_able and width in _BLOCK_TIMES and all(map(has_tiles, (q, k, v)))):
         return None
-    blocking = blocking or Blocking(2, 128)
+    blocking = blocking or _choose(q)
     tasks = batch * heads * cb.cdiv(length, blocking.consumers * GROUP_ROWS)
     cubes = min(tasks, q.device.limits.multiprocessors)
     return _kernel(width, causal, blocking)[cubes, (blocking.consumers + 1) * GROUP_DIM]
 
 
+def _choose(q: Form) -> Blocking:
+    """The blocking whose slowest cube ends first."""
+    batch, heads, length, width = q.shape
+
+    def time(consumers: int) -> int:
+        tasks = batch * heads * cb.cdiv(length, consumers * GROUP_ROWS)
+        waves: int = cb.cdiv(tasks, q.device.limits.multiprocessors)
+        return waves * _BLOCK_TIMES[width][consumers]
+
+    consumers = min(_BLOCK_TIMES[width], key=time)
+    return Blocking(consumers, 128, consumers > 2)
+
+
+@cb.func
+def _fetch(slots: Ring, step: Any, tiles: Any, x: Any, corner: tuple[Any, ...]) -> None:
+    slot, full = slots.claim(step)
+    cb.load_tile(tiles[slot], x, corner, full)
+
+
 @cb.func
 def _hide(scores: Sequence[Any], lasts: Sequence[Any]) -> list[list[Any]]:
     """`lasts` has the last visible column of each row."""
-    own = cb.i32(group_coordinates(8)[1][0])
+    own = cb.i32(cb.group_coordinates(8)[1][0])
     return [
         [HIDDEN if k // 2 * 8 + k % 2 > last else x for k, x in enumerate(row)]
         for row, last in zip(scores, [cb.i32(last) - own for last in lasts], strict=True)
@@ -72,31 +81,31 @@ def _hide(scores: Sequence[Any], lasts: Sequence[Any]) -> list[list[Any]]:
 @cb.func
 def _weigh(
     states: Sequence[Softmax], scores: Sequence[Any], width: int
-) -> tuple[list[Softmax], GroupMatrix, list[Any]]:
+) -> tuple[list[Softmax], cb.GroupMatrix, list[Any]]:
     steps = [state.absorb(row, width, _SHARERS) for state, row in zip(states, scores, strict=True)]
-    weights = group_matrix([step[1] for step in steps])
+    weights = cb.group_matrix([step[1] for step in steps])
     return [step[0] for step in steps], weights, [step[2] for step in steps]
 
 
 @cb.func
-def _scaled(matrix: GroupMatrix, factors: Sequence[Any]) -> list[list[Any]]:
+def _scaled(matrix: cb.GroupMatrix, factors: Sequence[Any]) -> list[list[Any]]:
     return [[x * factor for x in row] for row, factor in zip(matrix.rows, factors, strict=True)]
 
 
 @functools.lru_cache(maxsize=64)
 def _kernel(width: int, causal: bool, blocking: Blocking) -> cb.Kernel:
-    consumers, block, takes_turns, style = blocking
+    consumers, block, takes_turns = blocking
     rows = consumers * GROUP_ROWS
 
     @cb.kernel(fast_math=True)
     def attention_in_groups(q: Any, k: Any, v: Any, out: Any) -> None:
-        queries = shared_tiles(1, (rows, width), q.dtype)[0]
-        keys = shared_tiles(_STAGES, (block, width), q.dtype)
-        values = shared_tiles(_STAGES, (block, width), q.dtype)
+        queries = cb.shared_tiles(1, (rows, width), q.dtype)
+        keys = cb.shared_tiles(_STAGES, (block, width), q.dtype)
+        values = cb.shared_tiles(_STAGES, (block, width), q.dtype)
         boxes = outboxes(consumers, out.dtype)
         q_ring = ring(1, 1, consumers)
         k_ring, v_ring = ring(_STAGES, 1, consumers), ring(_STAGES, 1, consumers)
-        turns = Turns(barriers(consumers, 1))
+        turns = cb.barriers(consumers, 1)
         (batches, heads, length, _), key_count = q.shape, k.shape[2]
         down = cb.cdiv(length, rows)
         count = batches * heads * down
@@ -105,50 +114,47 @@ def _kernel(width: int, causal: bool, blocking: Blocking) -> cb.Kernel:
         def number_in(lap: Any) -> Any:
             """To and fro, which evens out tasks of falling length."""
             is_back = causal and lap % 2 == 1
-            return lap * cb.CUBE_COUNT + (
-                cb.CUBE_COUNT - 1 - cb.CUBE_POS if is_back else cb.CUBE_POS
-            )
+            place = cb.CUBE_COUNT - 1 - cb.CUBE_POS if is_back else cb.CUBE_POS
+            return lap * cb.CUBE_COUNT + place
 
         def task_of(number: Any) -> _Task:
             rest, place = divmod(number, down)
             top = (down - 1 - place) * rows
             last = last_visible(top + (rows - 1), length, key_count, causal)
-            return _Task(*divmod(rest, heads), top, max(last, 0) // block + 1)
+            return _Task(rest // heads, rest % heads, top, max(last, 0) // block + 1)
 
         own_laps = range(laps - (number_in(laps - 1) >= count))
 
         def produce() -> None:
-            step = cb.u32(0)
+            step = counter()
             for lap in own_laps:
                 batch, head, top, blocks = task_of(number_in(lap))
-                shared_head = head // (heads // k.shape[1])
-
-                def fetch(slots: Any, tiles: Any, x: Any, step: Any, number: Any) -> None:
-                    slot, full = slots.claim(step)
-                    load_tile(tiles[slot], x, (batch, shared_head, number * block, 0), full)  # noqa: B023
-
-                fetch(k_ring, keys, k, step, blocks - 1)
-                load_tile(queries, q, (batch, head, top, 0), q_ring.claim(lap)[1])
-                for number in range(blocks - 1, -1, -1):
-                    if number > 0:
-                        fetch(k_ring, keys, k, step + 1, number - 1)
-                    fetch(v_ring, values, v, step, number)
+                shared = (batch, head // (heads // k.shape[1]))
+                _fetch(k_ring, step, keys, k, (*shared, (blocks - 1) * block, 0))
+                _fetch(q_ring, lap, queries, q, (batch, head, top, 0))
+                for first in range((blocks - 1) * block, -1, -block):
+                    if first > 0:
+                        _fetch(k_ring, step + 1, keys, k, (*shared, first - block, 0))
+                    _fetch(v_ring, step, values, v, (*shared, first, 0))
                     step += 1
 
         def consume(consumer: Any) -> None:
-            own_queries, own_rows = queries.band(consumer, GROUP_ROWS), group_coordinates(8)[0]
+            own_queries, own_rows = (
+                queries[0].band(consumer, GROUP_ROWS),
+                cb.group_coordinates(8)[0],
+            )
 
             def pass_turn() -> None:
-                if takes_turns:
-                    turns.hand_on(consumer)
+                if takes_turns and cb.UNIT_POS_GROUP == 0:
+                    turns[(consumer + 1) % consumers].arrive()
 
-            def start_scores(step: Any) -> GroupMatrix:
+            def start_scores(step: Any) -> cb.GroupMatrix:
                 slot = k_ring.take(step)
                 if takes_turns:
-                    turns.wait(consumer, step)
-                return group_mma(own_queries, keys[slot].T)
+                    turns[consumer].wait(cb.i32(step) - cb.i32(consumer == 0))
+                return cb.group_mma(own_queries, keys[slot].T)
 
-            step, sent = cb.u32(0), cb.i32(0)
+            step, sent = counter(), counter()
             for lap in own_laps:
                 batch, head, top, blocks = task_of(number_in(lap))
                 top += consumer * GROUP_ROWS
@@ -157,53 +163,28 @@ def _kernel(width: int, causal: bool, blocking: Blocking) -> cb.Kernel:
                 q_ring.take(lap)
                 scores = start_scores(step)
                 pass_turn()
-                scores = group_wait(scores)
+                scores = cb.group_wait(scores)
                 k_ring.release(step)
                 seen = _hide(scores.rows, [last - (blocks - 1) * block for last in lasts])
                 states, weights, _ = _weigh([no_keys(), no_keys()], seen, width)
-                if style:
-                    total, fadings, begun = group_zeros(width), [cb.f32(0)] * 2, step
-                    for first in range((blocks - 2) * block, -1, -block):
-                        total = group_wait(total)
-                        if step != begun:
-                            v_ring.release(step - 1)
-                        factor = weights.cast(q.dtype)
-                        if style == 1:
-                            total = group_matrix(_scaled(total, fadings))
-                        scores = start_scores(step + 1)
-                        if style == 2:
-                            total = group_matrix(_scaled(total, fadings))
-                        total = group_mma(factor, values[v_ring.take(step)], total)
-                        pass_turn()
-                        seen = [list(row) for row in group_wait(scores, pending=1).rows]
-                        k_ring.release(step + 1)
-                        if causal and first + (block - 1) > all_see:
-                            seen = _hide(seen, [last - first for last in lasts])
-                        states, weights, fadings = _weigh(states, seen, width)
-                        step += 1
-                    total = group_matrix(_scaled(group_wait(total), fadings))
-                    if step != begun:
-                        v_ring.release(step - 1)
-                    factor = weights.cast(q.dtype)
-                else:
-                    factor, total = weights.cast(q.dtype), group_zeros(width)
-                    for first in range((blocks - 2) * block, -1, -block):
-                        scores = start_scores(step + 1)
-                        total = group_mma(factor, values[v_ring.take(step)], total)
-                        pass_turn()
-                        seen = [list(row) for row in group_wait(scores, pending=1).rows]
-                        k_ring.release(step + 1)
-                        if causal and first + (block - 1) > all_see:
-                            seen = _hide(seen, [last - first for last in lasts])
-                        states, weights, fadings = _weigh(states, seen, width)
-                        total = group_wait(total)
-                        v_ring.release(step)
-                        factor, total = weights.cast(q.dtype), group_matrix(_scaled(total, fadings))
-                        step += 1
+                factor, total = weights.cast(q.dtype), cb.group_zeros(width)
+                for first in range((blocks - 2) * block, -1, -block):
+                    scores = start_scores(step + 1)
+                    total = cb.group_mma(factor, values[v_ring.take(step)], total)
+                    pass_turn()
+                    seen = [list(row) for row in cb.group_wait(scores, pending=1).rows]
+                    k_ring.release(step + 1)
+                    if causal and first + (block - 1) > all_see:
+                        seen = _hide(seen, [last - first for last in lasts])
+                    states, weights, fadings = _weigh(states, seen, width)
+                    total = cb.group_wait(total)
+                    v_ring.release(step)
+                    factor, total = weights.cast(q.dtype), cb.group_matrix(_scaled(total, fadings))
+                    step += 1
                 q_ring.release(lap)
-                total = group_mma(factor, values[v_ring.take(step)], total)
+                total = cb.group_mma(factor, values[v_ring.take(step)], total)
                 normalisers = [state.normaliser(_SHARERS) for state in states]
-                results = _scaled(group_wait(total), normalisers)
+                results = _scaled(cb.group_wait(total), normalisers)
                 v_ring.release(step)
                 step += 1
                 held = panel_of(out.dtype) // _SHARERS
@@ -212,6 +193,6 @@ def _kernel(width: int, causal: bool, blocking: Blocking) -> cb.Kernel:
                     send(boxes, consumer, sent, panel, out, (batch, head, top, at * _SHARERS))
                     sent += 1
 
-        specialise(produce, consume)
+        cb.specialise(produce, consume)
 
     return attention_in_groups

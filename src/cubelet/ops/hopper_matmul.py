@@ -1,7 +1,7 @@
 """f16 and bf16 products on Hopper: one unit copies tiles in, and groups multiply them.
 
-Each cube stays for many tiles, so the next tile's operands arrive while this one is written. The
-two cubes of a cluster make tiles one above the other, and each fetches half of their common `b`.
+Each cube stays for many tiles, so the next tile's operands arrive while this one is written. In a
+cluster, two cubes make tiles one above the other, and each fetches half of their common `b`.
 """
 
 from __future__ import annotations
@@ -12,17 +12,7 @@ from typing import Any, NamedTuple
 
 import cubelet as cb
 from cubelet.ir.async_ops import GROUP_DIM, GROUP_ROWS, PANEL_BYTES, PIECE_BYTES
-from cubelet.lang.barriers import barriers
-from cubelet.lang.groups import (
-    GroupMatrix,
-    group_coordinates,
-    group_mma,
-    group_wait,
-    group_zeros,
-    specialise,
-)
-from cubelet.lang.tiles import load_tile, shared_tiles
-from cubelet.ops.hopper_pipeline import Turns, has_tiles, outboxes, panel_of, ring, send
+from cubelet.ops.hopper_pipeline import counter, has_tiles, outboxes, panel_of, ring, send
 from cubelet.ops.plans import dense_form, viewer
 from cubelet.ops.tiling import (
     Epilogue,
@@ -45,27 +35,34 @@ from cubelet.runtime.tensor import Form
 _DEPTH, _ITEMSIZE = 64, 2
 _MOST_STAGES, _BARRIER_ROOM = 8, 256
 _DIRECT_COLUMNS = 32
+# What one step of `_DEPTH` terms takes on an H100, in nanoseconds, by consumers and columns.
+_STEP_TIMES = {
+    (2, 256): 640,
+    (2, 192): 490,
+    (2, 128): 370,
+    (2, 64): 235,
+    (1, 128): 205,
+    (1, 64): 150,
+}
+_WRITTEN_PER_NANOSECOND, _ADDED_PER_NANOSECOND, _LAUNCH_TIME = 25, 700, 2200
+# Sharing `b` saves the cache's bandwidth and power, which counts only in long products.
+_LEAST_CLUSTERED_TIME = 500_000
 
 
 class Schedule(NamedTuple):
     consumers: int
     columns: int
     cluster: int = 1
-    alternates: bool = False
-    """Each consumer makes whole tiles, and writes one while the other multiplies."""
     splits: int = 1
 
     @property
     def rows(self) -> int:
-        return GROUP_ROWS * (1 if self.alternates else self.consumers)
+        return GROUP_ROWS * self.consumers
 
     @property
     def tiling(self) -> Tiling:
         """Of a whole cluster."""
         return Tiling(self.rows * self.cluster, self.columns, _DEPTH)
-
-
-_SHAPES = ((2, 256, 2), (2, 256, 1), (2, 192, 1), (2, 128, 1), (2, 64, 1), (1, 128, 1), (1, 64, 1))
 
 
 def plan(problem: Problem, schedule: Schedule | None = None) -> Run | None:
@@ -74,14 +71,13 @@ def plan(problem: Problem, schedule: Schedule | None = None) -> Run | None:
     is_able = "group_mma" in problem.device.target.features and a.dtype in (cb.f16, cb.bf16)
     if not (is_able and has_tiles(a) and has_tiles(b)):
         return None
-    chosen = schedule or min(_schedules(problem), key=functools.partial(_cycles, problem))
+    chosen = schedule or _choose(problem)
     view_a, view_b = viewer(problem.a, a.shape, a.strides), viewer(problem.b, b.shape, b.strides)
 
     def launcher(shape: Shape, epilogue: Epilogue) -> Run:
         dtype = problem.out.dtype if chosen.splits == 1 else sum_type(a.dtype)
-        is_tiled = dtype in (cb.f16, cb.bf16, cb.f32) and has_tiles(
-            dense_form(a.device, dtype, shape)
-        )
+        is_tiled = dtype in (cb.f16, cb.bf16, cb.f32)
+        is_tiled &= has_tiles(dense_form(a.device, dtype, shape))
         clusters = max(1, problem.multiprocessors // chosen.cluster)
         cubes = min(tile_count(shape, chosen.tiling), clusters) * chosen.cluster
         layout = (chosen._replace(splits=1), a_is_turned, b_is_turned, epilogue)
@@ -106,39 +102,39 @@ def _as_stored(form: Form) -> tuple[Form, bool]:
     return reshown(form, shape, strides), True
 
 
-def _schedules(problem: Problem) -> list[Schedule]:
-    found = []
-    for shape in _SHAPES:
-        whole = Schedule(*shape)
-        if whole.cluster <= problem.device.limits.max_cluster_dim:
-            most = splits_for(problem, whole.tiling, problem.multiprocessors // whole.cluster)
-            found += [whole._replace(splits=splits) for splits in {1, most}]
-    return found
+def _choose(problem: Problem) -> Schedule:
+    schedules = []
+    for consumers, columns in _STEP_TIMES:
+        whole = Schedule(consumers, columns)
+        most = splits_for(problem, whole.tiling, problem.multiprocessors)
+        schedules += [whole, whole._replace(splits=most)]
+    best = min(schedules, key=functools.partial(_nanoseconds, problem))
+    pairs_up = problem.device.limits.max_cluster_dim > 1 and problem.sizes[0] % (2 * best.rows) == 0
+    is_long = _nanoseconds(problem, best) > _LEAST_CLUSTERED_TIME
+    return best._replace(cluster=2) if pairs_up and is_long and best.columns == 256 else best
 
 
-def _cycles(problem: Problem, schedule: Schedule) -> float:
-    """An estimate for an H100."""
-    rows, columns, k = schedule.rows, schedule.columns, problem.sizes[2]
-    cubes = tile_count(problem.out.shape, schedule.tiling) * schedule.cluster * schedule.splits
-    fetched = (rows + columns / schedule.cluster) * _DEPTH * _ITEMSIZE
-    step = max(rows * columns / 32, fetched / 44)
-    tile = cb.cdiv(k, _DEPTH * schedule.splits) * step + rows * columns / 16 + 500
-    adding = 5000 + math.prod(problem.out.shape) * schedule.splits / 200
-    return cb.cdiv(cubes, problem.multiprocessors) * tile + adding * (schedule.splits > 1)
+def _nanoseconds(problem: Problem, schedule: Schedule) -> float:
+    shape, splits = problem.out.shape, schedule.splits
+    waves = cb.cdiv(tile_count(shape, schedule.tiling) * splits, problem.multiprocessors)
+    steps = cb.cdiv(problem.sizes[2], _DEPTH * splits)
+    writing = schedule.rows * schedule.columns / _WRITTEN_PER_NANOSECOND
+    adding = _LAUNCH_TIME + math.prod(shape) * splits / _ADDED_PER_NANOSECOND if splits > 1 else 0
+    return float(waves * (steps * _STEP_TIMES[schedule[:2]] + writing) + adding)
 
 
 @cb.func
 def _slots(stages: int, shape: tuple[int, int], is_turned: bool, dtype: cb.DType) -> Any:
-    return shared_tiles(stages, shape[::-1] if is_turned else shape, dtype)
+    return cb.shared_tiles(stages, shape[::-1] if is_turned else shape, dtype)
 
 
 @functools.lru_cache(maxsize=1024)
 def _kernel(
     schedule: Schedule, a_is_turned: bool, b_is_turned: bool, epilogue: Epilogue, stores_tiles: bool
 ) -> cb.Kernel:
-    consumers, columns, cluster, alternates, _ = schedule
+    consumers, columns, cluster, _ = schedule
     rows, tiling = schedule.rows, schedule.tiling
-    reserved = 2 * consumers * GROUP_ROWS * PANEL_BYTES * stores_tiles + _BARRIER_ROOM
+    reserved = 2 * rows * PANEL_BYTES * stores_tiles + _BARRIER_ROOM
 
     @cb.kernel(cluster_dim=cluster)
     def matmul_in_groups(a: Any, b: Any, out: Any, *operands: Any) -> None:
@@ -147,8 +143,7 @@ def _kernel(
         a_slots = _slots(stages, (rows, _DEPTH), a_is_turned, a.dtype)
         b_slots = _slots(stages, (_DEPTH, columns), b_is_turned, b.dtype)
         boxes = outboxes(consumers, out.dtype) if stores_tiles else None
-        slots = ring(stages, 2, rows // GROUP_ROWS)
-        turns = Turns(barriers(consumers, 1)) if alternates else None
+        slots = ring(stages, 2, consumers)
         count = tile_count(out.shape, tiling)
         numbers = range(cb.CUBE_POS // cluster, count, max(cb.CUBE_COUNT // cluster, 1))
 
@@ -157,48 +152,36 @@ def _kernel(
             return tile._replace(top=tile.top + cb.CLUSTER_POS * rows)
 
         def produce() -> None:
-            step = cb.u32(0)
+            step = counter()
             for number in numbers:
                 tile = own_tile(number)
                 for k in range(tile.first * _DEPTH, tile.end * _DEPTH, _DEPTH):
                     slot, full = slots.claim(step)
                     in_a = (k, tile.top) if a_is_turned else (tile.top, k)
                     in_b = (tile.left, k) if b_is_turned else (k, tile.left)
-                    load_tile(a_slots[slot], a, (*tile.batch, *in_a), full)
-                    load_tile(b_slots[slot], b, (*tile.batch, *in_b), full, multicast=True)
+                    cb.load_tile(a_slots[slot], a, (*tile.batch, *in_a), full)
+                    cb.load_tile(b_slots[slot], b, (*tile.batch, *in_b), full, multicast=True)
                     step += 1
 
-        def multiply(tile: Tile, band: Any, step: Any) -> GroupMatrix:
-            total = group_zeros(columns)
-            for k in range(tile.first, tile.end):
-                slot = slots.take(step)
-                left = a_slots[slot].T if a_is_turned else a_slots[slot]
-                right = b_slots[slot].T if b_is_turned else b_slots[slot]
-                total = group_mma(left.band(band, GROUP_ROWS), right, total)
-                group_wait(pending=1)
-                if k > tile.first:
-                    slots.release(step - 1)
-                step += 1
-            return total
-
         def consume(consumer: Any) -> None:
-            step, sent, band = cb.u32(0), cb.i32(0), 0 if alternates else consumer
-            for lap, number in enumerate(numbers):
-                tile = own_tile(number)
-                first, step = step, step + cb.u32(tile.end - tile.first)
-                if alternates and lap % consumers != consumer:
-                    continue
-                if turns is not None:
-                    turns.wait(consumer, lap // consumers)
-                total = multiply(tile, band, first)
-                if turns is not None:
-                    turns.hand_on(consumer)
-                total = group_wait(total)
+            step, sent = counter(), counter()
+            for number in numbers:
+                tile, total = own_tile(number), cb.group_zeros(columns)
+                for k in range(tile.first, tile.end):
+                    slot = slots.take(step)
+                    left = a_slots[slot].T if a_is_turned else a_slots[slot]
+                    right = b_slots[slot].T if b_is_turned else b_slots[slot]
+                    total = cb.group_mma(left.band(consumer, GROUP_ROWS), right, total)
+                    cb.group_wait(pending=1)
+                    if k > tile.first:
+                        slots.release(step - 1)
+                    step += 1
+                total = cb.group_wait(total)
                 slots.release(step - 1)
-                own = tile._replace(top=tile.top + band * GROUP_ROWS)
+                own = tile._replace(top=tile.top + consumer * GROUP_ROWS)
                 sent = _write(Output(out, epilogue, operands), own, total, boxes, consumer, sent)
 
-        specialise(produce, consume)
+        cb.specialise(produce, consume)
 
     return matmul_in_groups
 
@@ -221,21 +204,19 @@ class _Shaped(NamedTuple):
 
 @cb.func
 def _write(
-    output: Output, tile: Tile, total: GroupMatrix, boxes: Any, consumer: Any, sent: Any
+    output: Output, tile: Tile, total: cb.GroupMatrix, boxes: Any, consumer: Any, sent: Any
 ) -> Any:
     """Writes a group's sums, a few columns at a time. Gives the new count of panels sent."""
     out, epilogue, operands = output
     width = _DIRECT_COLUMNS if boxes is None else panel_of(out.dtype)
-    (rows, columns), sums = group_coordinates(width), total.rows
+    (rows, columns), sums = cb.group_coordinates(width), total.rows
     firsts, held = range(0, total.shape[1], width), len(columns)
 
     def finished(row: Any, column: Any, value: Any) -> Any:
         if epilogue.function is not None:
             # Past an edge, where the result is dropped, the operands are read at the edge.
-            i, j = (
-                min(tile.top + row, out.shape[-2] - 1),
-                min(tile.left + column, out.shape[-1] - 1),
-            )
+            i = min(tile.top + row, out.shape[-2] - 1)
+            j = min(tile.left + column, out.shape[-1] - 1)
             value = finish(epilogue, operands, (*tile.batch, i, j), value)
         return value
 

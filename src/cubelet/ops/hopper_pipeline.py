@@ -7,9 +7,6 @@ from typing import Any, NamedTuple
 
 import cubelet as cb
 from cubelet.ir.async_ops import GROUP_ROWS, PANEL_BYTES, PIECE_BYTES
-from cubelet.lang.barriers import Barrier, barriers
-from cubelet.lang.groups import UNIT_POS_GROUP, group_matrix, sync_group
-from cubelet.lang.tiles import shared_tiles, store_tile, wait_stores
 from cubelet.runtime.tensor import Form
 
 
@@ -20,7 +17,7 @@ class Ring(NamedTuple):
     empty: Any
 
     @cb.func
-    def claim(self, step: Any) -> tuple[Any, Barrier]:
+    def claim(self, step: Any) -> tuple[Any, cb.Barrier]:
         """For the producer: the slot of a step, once it is free, and the barrier for its loads."""
         lap, slot = self._place(step)
         self.empty[slot].wait(lap - 1)
@@ -35,7 +32,7 @@ class Ring(NamedTuple):
 
     @cb.func
     def release(self, step: Any) -> None:
-        if UNIT_POS_GROUP == 0:
+        if cb.UNIT_POS_GROUP == 0:
             self.empty[self._place(step)[1]].arrive(cluster=True)
 
     @cb.func
@@ -46,22 +43,13 @@ class Ring(NamedTuple):
 
 @cb.func
 def ring(slots: int, loads: int, consumers: int) -> Ring:
-    return Ring(barriers(slots, loads), barriers(slots, consumers * cb.CLUSTER_DIM))
+    return Ring(cb.barriers(slots, loads), cb.barriers(slots, consumers * cb.CLUSTER_DIM))
 
 
-class Turns(NamedTuple):
-    """Lets the consumers use the tensor cores one after another, round and round."""
-
-    barriers: Any
-
-    @cb.func
-    def wait(self, consumer: Any, lap: Any) -> None:
-        self.barriers[consumer].wait(cb.i32(lap) - cb.i32(consumer == 0))
-
-    @cb.func
-    def hand_on(self, consumer: Any) -> None:
-        if UNIT_POS_GROUP == 0:
-            self.barriers[(consumer + 1) % len(self.barriers)].arrive()
+@cb.func
+def counter() -> Any:
+    """Counts steps or panels. Its type wraps, so it needs no checks."""
+    return cb.u32(0)
 
 
 def panel_of(dtype: cb.DType) -> int:
@@ -71,7 +59,7 @@ def panel_of(dtype: cb.DType) -> int:
 @cb.func
 def outboxes(consumers: int, dtype: cb.DType) -> Any:
     """Two panels for each consumer: it writes one while the other is copied out."""
-    return shared_tiles(2 * consumers, (GROUP_ROWS, panel_of(dtype)), dtype)
+    return cb.shared_tiles(2 * consumers, (GROUP_ROWS, panel_of(dtype)), dtype)
 
 
 @cb.func
@@ -79,13 +67,13 @@ def send(
     boxes: Any, consumer: Any, sent: Any, rows: Sequence[Any], out: Any, corner: tuple[Any, ...]
 ) -> None:
     """Stores one panel of a group's matrix. `sent` counts the consumer's earlier panels."""
-    box = boxes[2 * consumer + (sent & 1)]
-    group_matrix(rows).store(box)
-    if UNIT_POS_GROUP == 0:
-        wait_stores()
-    sync_group()
-    if UNIT_POS_GROUP == 0:
-        store_tile(box, out, corner)
+    box = boxes[2 * consumer + cb.i32(sent & 1)]
+    cb.group_matrix(rows).store(box)
+    if cb.UNIT_POS_GROUP == 0:
+        cb.wait_stores()
+    cb.sync_group()
+    if cb.UNIT_POS_GROUP == 0:
+        cb.store_tile(box, out, corner)
 
 
 def has_tiles(form: Form) -> bool:

@@ -116,10 +116,8 @@ def touch(
     if memory.sharers:
         elements += units // memory.sharers * op.attr.size
     if clash := memory.in_flight.clash(access, elements):
-        place, work = clash
-        raise _unfinished_fault(
-            machine, op, access, first_unit + units[place], offsets[place], work
-        )
+        unit, offset = first_unit + units[clash[0]], offsets[clash[0]]
+        raise _unfinished_fault(machine, op, access, unit, offset, clash[1])
     if memory.history and (race := memory.history.record(op, access, elements, units)):
         unit = first_unit + units[race.place]
         raise _race_fault(machine, op, access, unit, offsets[race.place], race)

@@ -220,7 +220,7 @@ def _arrive(machine: Machine, op: Op, args: list[Array], mask: Array) -> None:
 def _test_barrier(machine: Machine, op: Op, args: list[Array], mask: Array) -> Array:
     wanted = np.broadcast_to(2 * args[0] + args[1], mask.shape)
     for choice in np.unique(wanted[mask]).tolist():
-        _wait(machine, op, *divmod(choice, 2), mask & (wanted == choice))
+        _wait(machine, op, choice // 2, choice % 2, mask & (wanted == choice))
     return np.ones(1, np.bool_)
 
 

@@ -26,7 +26,7 @@ from cubelet.runtime.check.ordering import Array
 from cubelet.runtime.check.races import Access
 
 
-class _Unfinished(np.ndarray):  # type: ignore[type-arg]
+class _Unfinished(np.ndarray):
     """The first of a product's sums, until it passes through a wait that ends the product."""
 
     uses: list[Use]
