@@ -12,12 +12,14 @@ import cubelet as cb
 from cubelet.ir.types import I32, I64, DType
 from cubelet.ops import look_back
 from cubelet.ops.cube_scans import Prefix, Team, after, joined, scan_across_planes
-from cubelet.ops.lines import Strips, bits_type, reshaper, scratch
+from cubelet.ops.lines import Strips, bits_type, read_count, reshaper, scratch
 from cubelet.ops.plans import Plan, execute, stable, widest
 from cubelet.ops.relays import Relay, Role
 from cubelet.ops.scans import Tiling, relayed_launch, tiling_for
 from cubelet.runtime.device import Device
 from cubelet.runtime.tensor import Form, Tensor
+
+_BATCH = 4
 
 
 def filter(function: Callable[[Any], Any], x: Any) -> Any:
@@ -48,15 +50,16 @@ def _plan(x: Form, function: Callable[[Any], Any], gives_indices: bool) -> Plan:
     if size == 0:
         return Plan(results, lambda *tensors: 0)
     counter = I32 if size <= I32.max else I64
-    tiling = _tiling(device, size, counter if gives_indices else x.dtype)
+    kept = counter if gives_indices else x.dtype
+    tiling = _tiling(device, size, kept)
     kernel = functools.partial(_kernel, function, gives_indices, counter, tiling)
-    launch = relayed_launch(kernel, operator.add, counter, tiling, device, (1, size))
+    launch = relayed_launch(kernel, operator.add, counter, kept, tiling, device, (1, size))
     flat, new_count = reshaper(x, (size,)), scratch(device, counter, ())
     inner = x.shape[1:] if gives_indices else ()
 
     def run(x: Tensor, *outputs: Tensor) -> int:
         launch(flat(x), count := new_count(), outputs, inner)
-        return int(count.item())
+        return read_count(count)
 
     return Plan(results, run)
 
@@ -78,6 +81,30 @@ def _write(outputs: tuple[Any, ...], place: Any, item: Any, inner: tuple[Any, ..
     outputs[0][place] = outputs[0].dtype(item)
 
 
+@cb.func
+def _count_in_plane(keeps: list[Any]) -> tuple[Any, Any]:
+    """How many of these hold in the plane's lower units, and in all of them."""
+    if len(keeps) == 1 and cb.PLANE_DIM <= 32 and cb.target().language != "llvm":
+        votes = cb.plane_ballot(keeps[0])[0]
+        lower = votes & (cb.u32(1) << cb.UNIT_POS_PLANE) - 1
+        return cb.i32(cb.count_ones(lower)), cb.i32(cb.count_ones(votes))
+    own = sum(cb.i32(keep) for keep in keeps)
+    return cb.plane_exclusive_sum(own), cb.plane_sum(own)
+
+
+@cb.func
+def _unpack(packed: Any, kept: Any, first: Any, outputs: Any, inner: Any) -> None:
+    """Copies a plane's items out. Each unit reads several before it writes the first."""
+    batch = min(_BATCH, len(packed) // cb.PLANE_DIM)
+    for done in range(0, cb.clamp(kept, 0, len(packed)), batch * cb.PLANE_DIM):
+        slots = [done + k * cb.PLANE_DIM + cb.UNIT_POS_PLANE for k in range(batch)]
+        items = [packed[k & len(packed) - 1] if k < kept else packed.dtype(0) for k in slots]
+        for slot, item in zip(slots, items, strict=True):
+            place = cb.select(slot < kept, first + first.dtype(slot), -1)
+            if 0 <= place < len(outputs[0]):
+                _write(outputs, place, item, inner)
+
+
 @functools.lru_cache(maxsize=1024)
 def _kernel(
     function: Callable[[Any], Any],
@@ -86,40 +113,49 @@ def _kernel(
     tiling: Tiling,
     relay: Relay,
 ) -> cb.Kernel:
-    team, tile, role, add = tiling.team, tiling.tile, relay.role, operator.add
+    team, role, add = tiling.team, relay.role, operator.add
+    # A chained cube packs its whole span before it looks back.
+    tile = relay.span or tiling.tile
 
     @cb.kernel
     def compact(links: Any, span: Any, x: Any, count: Any, outputs: Any, inner: Any) -> None:
-        parts = 1 if role is Role.ALONE else cb.cdiv(len(x), tile if span is None else span)
-        part = relay.cube(links)
-        mine = Strips(tiling.items, min(x.vector_width, tiling.items), cb.PLANE_DIM, cb.UNIT_POS)
-        # Each plane packs what it keeps here, so that its stores are dense.
-        shape = (cb.CUBE_DIM // cb.PLANE_DIM, cb.PLANE_DIM * tiling.items)
-        packed = cb.shared(shape, counter if gives_indices else x.dtype)[cb.PLANE_POS]
-        carry = relay.carry(links[0] if role is Role.CARRIED else None, part, counter)
-        for start in relay.tile_starts(part, span, len(x), tile):
-            strips, kept = mine.load(x, start, len(x) - start >= tile), cb.i32(0)
+        parts, part = relay.parts(span, len(x)), relay.cube(links)
+        planes, step = cb.CUBE_DIM // cb.PLANE_DIM, cb.PLANE_DIM * tiling.items
+        run, share = min(x.vector_width, tiling.items), tile // planes
+        mine = Strips(tiling.items, run, cb.PLANE_DIM, cb.UNIT_POS_PLANE)
+        # Each plane packs what it keeps of its share here, so that its stores are dense.
+        packed = cb.shared((planes, share), counter if gives_indices else x.dtype)[cb.PLANE_POS]
+
+        def pack(start: Any, kept: Any) -> Any:
+            strips = mine.load(x, start, len(x) - start >= step)
             for indices, strip in zip(mine.indices(start), strips, strict=True):
-                keeps = [
-                    bool(function(v)) & (i < len(x)) for i, v in zip(indices, strip, strict=True)
-                ]
-                own = sum(cb.i32(keep) for keep in keeps)
-                slot = kept + cb.plane_exclusive_sum(own)
-                kept += cb.plane_sum(own)
-                for keep, item in zip(keeps, indices if gives_indices else strip, strict=True):
+                pairs = list(zip(indices, strip, strict=True))
+                keeps = [bool(function(value)) & (i < len(x)) for i, value in pairs]
+                lower, total = _count_in_plane(keeps)
+                slot, kept = kept + lower, kept + total
+                for keep, (i, value) in zip(keeps, pairs, strict=True):
                     if role is not Role.TOTALS and keep:
-                        packed[slot & len(packed) - 1] = packed.dtype(item)
+                        packed[slot & share - 1] = packed.dtype(i if gives_indices else value)
                     slot += cb.i32(keep)
-            cb.sync_plane()
-            planes, total = scan_across_planes(add, counter(kept), team)
+            return kept
+
+        carry = relay.carry(links[0] if role is Role.CARRIED else None, part, counter)
+        first, end = relay.bounds(part, span, len(x))
+        for start in (first,) if role is Role.CHAINED else range(first, end, tile):
+            kept = cb.i32(0)
+            for done in range(0, share, step):
+                kept = pack(start + cb.PLANE_POS * share + done, kept)
+            lower, total = scan_across_planes(add, counter(kept), team)
             if role is Role.CHAINED:
                 carry = look_back.look_back(add, total, links, (0, part, parts), team, relay.depth)
             if role is not Role.TOTALS:
-                first = cb.index(after(add, joined(add, carry, planes), counter(0)))
-                for k in range(cb.UNIT_POS_PLANE, min(kept, len(packed)), cb.PLANE_DIM):
-                    _write(outputs, first + k, packed[k], inner)
                 cb.sync_plane()
+                _unpack(
+                    packed, kept, after(add, joined(add, carry, lower), counter(0)), outputs, inner
+                )
             carry = Prefix(True, after(add, carry, total))
+            if end - start > tile:
+                cb.sync_plane()
         if cb.UNIT_POS == 0 and role is Role.TOTALS:
             links[0, part] = carry.value
         elif cb.UNIT_POS == 0 and part == parts - 1:

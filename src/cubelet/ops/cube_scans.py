@@ -46,11 +46,15 @@ def _each(function: Callable[..., Any], *values: Any) -> Any:
 
 
 def _choose(condition: Any, chosen: Any, other: Any) -> Any:
-    return _each(lambda a, b: cb.select(condition, a, b), chosen, other)
+    if isinstance(other, tuple):
+        return tuple(_choose(condition, *pair) for pair in zip(chosen, other, strict=True))
+    return cb.select(condition, chosen, other)
 
 
-def _combine(function: Combiner, earlier: Any, later: Any) -> Any:
-    return _each(lambda value, model: model.dtype(value), function(earlier, later), later)
+def _typed_like(value: Any, model: Any) -> Any:
+    if isinstance(model, tuple):
+        return tuple(_typed_like(*pair) for pair in zip(value, model, strict=True))
+    return model.dtype(value)
 
 
 @cb.func
@@ -58,7 +62,7 @@ def after(function: Combiner, prefix: Prefix | None, value: Any) -> Any:
     """`value` with `prefix` before it."""
     if prefix is None:
         return value
-    return _choose(prefix.exists, _combine(function, prefix.value, value), value)
+    return _choose(prefix.exists, _typed_like(function(prefix.value, value), value), value)
 
 
 @cb.func
@@ -80,6 +84,12 @@ def position_in(team: Team) -> Any:
     return cb.UNIT_POS // team.stride % team.size
 
 
+def _from_below(value: Any, distance: int) -> Any:
+    if isinstance(value, tuple):
+        return tuple(_from_below(field, distance) for field in value)
+    return cb.plane_shuffle_up(value, distance)
+
+
 @cb.func
 def scan_within_plane(function: Combiner, value: Any, team: Team) -> tuple[Any, Any]:
     """The `Prefix` of the team's lower units in this plane, and the total of all of them there."""
@@ -88,9 +98,8 @@ def scan_within_plane(function: Combiner, value: Any, team: Team) -> tuple[Any, 
         return None, value
     offset = cb.UNIT_POS_PLANE & (lanes - 1) * stride
     for distance in [stride << step for step in range(lanes.bit_length() - 1)]:
-        lower = _each(lambda v, distance=distance: cb.plane_shuffle_up(v, distance), value)
-        value = after(function, Prefix(offset >= distance, lower), value)
-    before = Prefix(offset > 0, _each(lambda v: cb.plane_shuffle_up(v, stride), value))
+        value = after(function, Prefix(offset >= distance, _from_below(value, distance)), value)
+    before = Prefix(offset > 0, _from_below(value, stride))
     last = lanes - 1 if lanes == cb.PLANE_DIM else cb.UNIT_POS_PLANE | (lanes - 1) * stride
     return before, _each(lambda v: cb.plane_shuffle(v, last), value)
 
@@ -119,7 +128,7 @@ def scan_across_planes(function: Combiner, total: Any, team: Team) -> tuple[Any,
     before = total = read(0)
     for part in tuple(range(1, parts)) if parts <= _MOST_UNROLLED_PLANES else range(1, parts):
         before = _choose(part == own, total, before)
-        total = _combine(function, total, read(part))
+        total = _typed_like(function(total, read(part)), total)
     cb.sync_cube()  # In a loop, the next pass writes the array again.
     return Prefix(own > 0, before), total
 
@@ -143,7 +152,7 @@ def cube_scan(function: Combiner, value: Any, initial: Any = None) -> Scanned:
     value = _each(lambda v: cb.vec(v)[0], value)  # Gives a literal a type.
     before, total = scan_team(function, value, Team(cb.CUBE_DIM))
     if initial is not None:
-        first = Prefix(True, _each(lambda v, model: model.dtype(v), initial, value))
+        first = Prefix(True, _typed_like(initial, value))
         before, total = joined(function, first, before), after(function, first, total)
     exclusive = value if before is None else _choose(before.exists, before.value, value)
     return Scanned(after(function, before, value), exclusive, total)

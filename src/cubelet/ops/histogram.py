@@ -9,15 +9,15 @@ from typing import Any
 
 import cubelet as cb
 from cubelet.ir.types import F64, I32, I64, U32, U64, DType
-from cubelet.ops.elementwise import plan_map
-from cubelet.ops.lines import Strips, multiprocessors, same, zeroed_scratch
-from cubelet.ops.plans import Plan, dense_form, execute, widest
+from cubelet.ops.lines import Strips, read_count, zeroed_scratch
+from cubelet.ops.plans import Plan, execute, widest
+from cubelet.ops.teams import cube_dim, is_cpu, wanted_cubes
 from cubelet.runtime.tensor import Form, Tensor
 
 _SHARED_BYTES, _HOST_SHARED_BYTES = 16_000, 1 << 15
-_UNITS, _ITEMS, _HOST_ITEMS = 256, 16, 2
-_CUBES_PER_MULTIPROCESSOR = 8
-_SHORTEST_HOST_SPAN = 1 << 14
+_ITEMS, _HOST_ITEMS = 16, 2
+_SHORTEST_HOST_SPAN = 1 << 16
+_NEGATIVE, _TOO_GREAT = U32.max, I32.max + 1
 
 
 class _TooFewBins(Exception):
@@ -49,23 +49,24 @@ def _plan(x: Form, weights: Any, least: int) -> Plan:
         raise ValueError(f"weights has shape {weights.shape}, but x has {x.shape}")
     dtype = widest(F64 if is_weighted else I64, device)
     total = dtype if is_weighted else U32 if x.shape[0] <= U32.max else U64
-    private = (_HOST_SHARED_BYTES if device.is_host else _SHARED_BYTES) // total.itemsize
+    private = (_HOST_SHARED_BYTES if is_cpu(device) else _SHARED_BYTES) // total.itemsize
     if total is F64 and not _has_shared_atomics_of_64_bits(device.target):
         private = 0
     bins = max(least, private, 1)
 
-    units = device.limits.plane_dim if device.is_host else min(_UNITS, device.limits.max_cube_dim)
-    items = _HOST_ITEMS if device.is_host else _ITEMS
-    cubes = cb.cdiv(x.shape[0], _SHORTEST_HOST_SPAN if device.is_host else units * items)
-    cubes = min(cubes, multiprocessors(device) * _CUBES_PER_MULTIPROCESSOR)
-    count = _kernel(private, items)[cubes, units]
-    new_totals, new_extent = zeroed_scratch(device, total, bins), zeroed_scratch(device, U32, 1)
-    convert = plan_map(same, [dense_form(device, total, (bins,))], [dtype]).run
+    units, items = cube_dim(device), _HOST_ITEMS if is_cpu(device) else _ITEMS
+    cubes = cb.cdiv(x.shape[0], _SHORTEST_HOST_SPAN if is_cpu(device) else units * items)
+    count = _kernel(private, items)[min(cubes, wanted_cubes(device)), units]
+    # Counts have their extent behind them, which saves a launch.
+    new_totals = zeroed_scratch(device, total, (bins + (not is_weighted),))
+    new_extent = zeroed_scratch(device, U32, (1,))
+    convert = _convert.over(bins)
 
     def run(x: Tensor, weights: Tensor | None, out: Tensor) -> int:
-        count(x, weights, totals := new_totals(), extent := new_extent())
+        totals = new_totals()
+        count(x, weights, totals, extent := new_extent() if is_weighted else totals, bins)
         convert(totals, out)
-        needed = int(extent.item())
+        needed = read_count(extent)
         if needed == _NEGATIVE:
             raise ValueError("bincount needs values that are not negative")
         if needed == _TOO_GREAT:
@@ -77,11 +78,13 @@ def _plan(x: Form, weights: Any, least: int) -> Plan:
     return Plan([((bins,), dtype)], run)
 
 
-_NEGATIVE, _TOO_GREAT = U32.max, I32.max + 1
-
-
 def _has_shared_atomics_of_64_bits(target: Any) -> bool:
     return target.language not in ("spirv", "wgsl") or "shared_atomic_64" in target.features
+
+
+@cb.kernel
+def _convert(totals: Any, out: Any) -> None:
+    out[cb.ABSOLUTE_POS] = out.dtype(totals[cb.ABSOLUTE_POS])
 
 
 @cb.func
@@ -95,7 +98,7 @@ def _extent(greatest: Any, dtype: DType) -> Any:
 @functools.cache
 def _kernel(private: int, items: int) -> cb.Kernel:
     @cb.kernel
-    def bincount(x: Any, weights: Any, totals: Any, extent: Any) -> None:
+    def bincount(x: Any, weights: Any, totals: Any, extent: Any, bins: int) -> None:
         unsigned, tile = cb.u64 if x.dtype.bits == 64 else cb.u32, cb.CUBE_DIM * items
         own = cb.shared(private, totals.dtype)
         for k in range(cb.UNIT_POS, private, cb.CUBE_DIM):
@@ -109,7 +112,7 @@ def _kernel(private: int, items: int) -> cb.Kernel:
             greatest[0] = max(greatest[0], value)
             if value < private:
                 cb.atomic_add(own, value, amount)
-            elif value < len(totals):
+            elif value < bins:
                 cb.atomic_add(totals, value, amount)
 
         tiles = cb.cdiv(len(x), tile)
@@ -121,7 +124,7 @@ def _kernel(private: int, items: int) -> cb.Kernel:
             if own[k] != 0:
                 cb.atomic_add(totals, k, own[k])
         needed = cb.plane_max(_extent(greatest[0], x.dtype))
-        if cb.plane_elect() and needed > cb.atomic_load(extent, 0):
-            cb.atomic_max(extent, 0, needed)
+        if cb.plane_elect() and needed > cb.atomic_load(extent, len(extent) - 1):
+            cb.atomic_max(extent, len(extent) - 1, needed)
 
     return bincount

@@ -5,29 +5,22 @@ from __future__ import annotations
 import functools
 import math
 import operator
+import sys
 from collections.abc import Callable
 from typing import Any
 
 from numpy.lib.array_utils import normalize_axis_index
 
 import cubelet as cb
+from cubelet.errors import LaunchError
 from cubelet.ir.types import DType, integer_type
 from cubelet.ops.elementwise import plan_map
+from cubelet.runtime import hooks
 from cubelet.runtime.device import Device
 from cubelet.runtime.strides import Shape, dense_strides, reshaped_strides
 from cubelet.runtime.tensor import Form, Tensor, form_of, plan_allocation
 
 View = Callable[[Tensor], Tensor]
-
-_ASSUMED_MULTIPROCESSORS = 64
-
-
-def multiprocessors(device: Device) -> int:
-    return device.limits.multiprocessors or _ASSUMED_MULTIPROCESSORS
-
-
-def power_of_two_from(n: int) -> int:
-    return 1 << max(n - 1, 0).bit_length()
 
 
 def bits_type(dtype: DType) -> DType:
@@ -112,17 +105,28 @@ def scratch(device: Device, dtype: DType, shape: Shape) -> Callable[[], Tensor]:
 
 @cb.kernel
 def _clear(x: Any) -> None:
-    x[cb.ABSOLUTE_POS] = 0
+    x.flat[cb.ABSOLUTE_POS] = 0
 
 
-def zeroed_scratch(device: Device, dtype: DType, length: int) -> Callable[[], Tensor]:
-    new, clear = scratch(device, dtype, (length,)), _clear.over(length)
+def zeroed_scratch(device: Device, dtype: DType, shape: Shape) -> Callable[[], Tensor]:
+    new, clear = scratch(device, dtype, shape), _clear.over(math.prod(shape))
 
     def zeroed() -> Tensor:
         clear(tensor := new())
         return tensor
 
-    return zeroed
+    return zeroed if math.prod(shape) else new
+
+
+def read_count(tensor: Tensor) -> int:
+    """The last element of scratch integers, as unsigned. It costs half of what `item()` does."""
+    assert tensor.buffer is not None
+    if hooks.launches.are_withheld:
+        raise LaunchError("a graph cannot capture an op whose result's size depends on the data")
+    device, word = tensor.device, bytearray(tensor.dtype.itemsize)
+    device.read(tensor.buffer, tensor.nbytes - len(word), memoryview(word))
+    device.faults.collect()
+    return int.from_bytes(word, sys.byteorder)
 
 
 @functools.cache

@@ -10,11 +10,13 @@ A post is 64-bit words, each with a flag above 32 bits of the value, so it needs
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import cubelet as cb
 from cubelet.ir.types import DType, integer_type
 from cubelet.ops.cube_scans import Combiner, Prefix, Team, after, joined, position_in, scan_team
+from cubelet.ops.teams import is_cpu
 from cubelet.runtime.device import Device
 
 _POSTED = 1 << 32
@@ -24,16 +26,17 @@ def is_available(device: Device) -> bool:
     """Not on the CPU, where a thread that the system has paused would hold up all the others."""
     target = device.target
     has_atomics = target.language != "spirv" or "atomic_64" in target.features
-    return target.limits.forward_progress and has_atomics and not device.is_host
+    return target.limits.forward_progress and has_atomics and not is_cpu(device)
 
 
 def depth_of(tiles: int, team: Team) -> int:
-    return cb.cdiv((tiles - 1).bit_length(), team.size.bit_length() - 1)
+    return max(math.ceil((tiles - 1).bit_length() / _shift(team, 1)), 1)
 
 
 def board_length(chains: int, tiles: int, team: Team, dtype: DType) -> int:
     """The words, all zero, that a launch needs. The last counts the cubes that have started."""
-    return chains * _nodes(tiles, team, depth_of(tiles, team)) * team.stride * _words(dtype) + 1
+    nodes: int = _nodes(tiles, team, depth_of(tiles, team))
+    return chains * nodes * team.stride * _words(dtype) + 1
 
 
 def _nodes(tiles: Any, team: Team, levels: int) -> Any:
@@ -45,7 +48,7 @@ def _shift(team: Team, level: int) -> int:
 
 
 def _words(dtype: DType) -> int:
-    return cb.cdiv(dtype.bits, 32)
+    return math.ceil(dtype.bits / 32)
 
 
 @cb.func
@@ -67,10 +70,15 @@ def _post(board: Any, first: Any, value: Any) -> None:
 
 
 @cb.func
-def _await(board: Any, first: Any, dtype: Any) -> Any:
-    bits = cb.u64(0)
-    for word in cb.unroll(range(_words(dtype))):
-        posted = cb.atomic_load(board, first + word)
+def _peek(board: Any, first: Any, is_needed: Any, dtype: Any) -> list[Any]:
+    words = tuple(range(_words(dtype)))
+    return [cb.atomic_load(board, first + k) if is_needed else cb.u64(_POSTED) for k in words]
+
+
+@cb.func
+def _await(board: Any, first: Any, seen: list[Any], dtype: Any) -> Any:
+    bits: Any = cb.u64(0)
+    for word, posted in enumerate(seen):
         while posted < _POSTED:
             posted = cb.atomic_load(board, first + word)
         bits |= cb.u64(cb.u32(posted)) << 32 * word
@@ -96,15 +104,20 @@ def look_back(
         node += chain * _nodes(tiles, team, depth) + _nodes(tiles, team, level)
         return (node * team.stride + cb.i32(column)) * _words(dtype)
 
+    nodes = [tile >> _shift(team, level) for level in range(depth)]
+    counts = [node & team.size - 1 for node in nodes]
+    firsts = [first_word(k, nodes[k] - counts[k] + cb.i32(position)) for k in range(depth)]
+    if position == 0:
+        _post(board, first_word(0, tile), total)
+    # Most were posted long ago, so all levels are asked at once.
+    seen = [_peek(board, firsts[k], position < counts[k], dtype) for k in range(depth)]
     prefix, ends_node = None, True
-    for level in cb.unroll(range(depth)):
-        node = tile >> _shift(team, level)
-        earlier = node & team.size - 1
-        if ends_node and position == 0:
-            _post(board, first_word(level, node), total)
-        sibling = total
-        if position < earlier:
-            sibling = _await(board, first_word(level, node - earlier + cb.i32(position)), dtype)
+    for level, earlier in enumerate(counts):
+        if level > 0 and ends_node and position == 0:
+            _post(board, first_word(level, nodes[level]), total)
+        sibling = cb.select(
+            position < earlier, _await(board, firsts[level], seen[level], dtype), total
+        )
         before, _ = scan_team(function, sibling, team)
         if position == earlier:
             sums[level, column] = before.value

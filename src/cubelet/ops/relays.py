@@ -11,36 +11,45 @@ from cubelet.ops.look_back import take_ticket
 
 
 class Role(enum.Enum):
+    """A cube takes a span of its lines, tile by tile."""
+
     ALONE = enum.auto()
-    """A cube takes whole lines. There are no `links`."""
+    """The span is the whole line. There are no `links`."""
     CHAINED = enum.auto()
-    """A cube takes one tile, and looks back at the board in `links`."""
+    """It keeps its span in shared memory while it looks back at the board in `links`. That holds
+    more than registers do, and the wait is hidden only if much is in flight."""
     TOTALS = enum.auto()
-    """A cube takes a span of tiles, and writes only its total, to `links`."""
+    """It writes only the span's total, to `links`."""
     CARRIED = enum.auto()
-    """A cube takes a span of tiles, and `links` has the scanned totals of the spans."""
+    """`links` has the scanned totals of the spans."""
 
 
 class Relay(NamedTuple):
     role: Role
     depth: int = 0
     """Of the tree that a chain looks back through."""
+    span: int = 0
+    """Of a chained cube. The other roles get theirs at run time."""
 
     @cb.func
     def cube(self, links: Any) -> Any:
         return take_ticket(links) if self.role is Role.CHAINED else cb.CUBE_POS
 
     @cb.func
-    def tile_starts(self, part: Any, span: Any, length: Any, tile: int) -> Any:
-        if self.role is Role.CHAINED:
-            return (part * tile,)
-        if self.role is Role.ALONE:
-            return range(0, length, tile)
-        return range(part * span, min(part * span + span, length), tile)
+    def parts(self, span: Any, length: Any) -> Any:
+        """How many spans a line has."""
+        return 1 if self.role is Role.ALONE else cb.cdiv(length, self.span or span)
 
     @cb.func
-    def carry(self, totals: Any, part: Any, dtype: Any) -> Any:
-        """The `Prefix` before a span, given the line's scanned `totals`."""
+    def bounds(self, part: Any, span: Any, length: Any) -> tuple[Any, Any]:
+        if self.role is Role.ALONE:
+            return 0, length
+        first = part * (self.span or span)
+        return first, min(first + (self.span or span), length)
+
+    @cb.func
+    def carry(self, totals: Any, part: Any, dtype: Any) -> Prefix:
+        """What is known to come before a span, given the line's scanned `totals`."""
         if self.role is Role.CARRIED:
             return Prefix(part > 0, totals.get(part - 1, dtype(0)))
-        return None if self.role is Role.CHAINED else Prefix(False, dtype(0))
+        return Prefix(False, dtype(0))

@@ -25,8 +25,6 @@ from cubelet.ops.cube_scans import (
 from cubelet.ops.lines import (
     Strips,
     as_axis,
-    multiprocessors,
-    power_of_two_from,
     reshaper,
     scratch,
     split_at,
@@ -34,18 +32,18 @@ from cubelet.ops.lines import (
 )
 from cubelet.ops.plans import Plan, dense_form, execute, stable, widest
 from cubelet.ops.relays import Relay, Role
+from cubelet.ops.teams import ACCESS_BYTES, cube_dim, is_cpu, power_of_two, wanted_cubes
 from cubelet.runtime.device import Device
 from cubelet.runtime.strides import Shape
 from cubelet.runtime.tensor import Form, Tensor, element_type
 
-_UNITS = 256
 _UNIT_BYTES = 128
+_CHAINED_BYTES = 64 << 10
 _HOST_ITEMS = 4
-_HOST_COLUMNS = 512
+_COLUMNS, _HOST_COLUMNS = 32, 512
 _SHORTEST_SHARED_RUN = 8
 # A second launch costs about as much as this many tiles in a row.
 _TILES_OF_A_LAUNCH, _HOST_TILES_OF_A_LAUNCH = 4, 512
-_CUBES_PER_MULTIPROCESSOR = 6
 
 
 def scan(
@@ -75,9 +73,11 @@ def _plan(x: Form, function: Combiner, axis: int | None, dtype: DType | None) ->
     results = [(result.shape, result.dtype)]
     if 0 in result.shape:
         return Plan(results, lambda x, out: None)
-    shape = (math.prod(outer), length, math.prod(inner))
-    shape = shape[:2] if shape[2] == 1 else shape
+    columns = math.prod(inner)
+    shape = (math.prod(outer), length, *[columns] * (columns > 1))
     launch = scan_launch(function, x.device, shape, result.dtype)
+    if x.shape == shape and shape[0] > 1:
+        return Plan(results, launch)
     lines, result_lines = reshaper(x, shape), reshaper(result, shape)
     return Plan(results, lambda x, out: launch(lines(x), result_lines(out)))
 
@@ -100,14 +100,14 @@ class Tiling(NamedTuple):
 
 
 def tiling_for(device: Device, lines: int, length: int, columns: int, dtype: DType) -> Tiling:
-    plane, most_units = device.limits.plane_dim, min(_UNITS, device.limits.max_cube_dim)
-    items, most_columns = _UNIT_BYTES // max(dtype.itemsize, 4), 32
-    if device.is_host:
-        items, most_columns, most_units = _HOST_ITEMS, _HOST_COLUMNS, plane
-    elif lines * length * columns < multiprocessors(device) * most_units * items:
+    items, most_columns = _UNIT_BYTES // max(dtype.itemsize, 4), _COLUMNS
+    most_units = cube_dim(device)
+    if is_cpu(device):
+        items, most_columns = _HOST_ITEMS, _HOST_COLUMNS
+    elif lines * length * columns < wanted_cubes(device) * most_units * items // 4:
         items //= 2
-    across = min(power_of_two_from(columns), most_columns)
-    along = min(power_of_two_from(cb.cdiv(length, 4)), max(most_units // across, 1))
+    across = min(power_of_two(columns), most_columns)
+    along = min(power_of_two(cb.cdiv(length, 4)), max(most_units // across, 1))
     if length <= 4 * along:
         items = 4
     return Tiling(max(most_units // (along * across), 1), Team(along, across), items)
@@ -121,36 +121,42 @@ def scan_launch(
     running = dtype.register if dtype.is_float else dtype
     tiling = tiling_for(device, lines, length, columns, running)
     kernel = functools.partial(_scan_kernel, function, dtype, running, tiling)
-    return relayed_launch(kernel, function, running, tiling, device, shape)
+    return relayed_launch(kernel, function, running, running, tiling, device, shape)
 
 
 def relayed_launch(
     kernel: Callable[[Relay], cb.Kernel],
     function: Combiner,
     dtype: DType,
+    kept: DType,
     tiling: Tiling,
     device: Device,
     shape: Shape,
 ) -> Callable[..., None]:
     """Launches kernels of `(links, span, *tensors)` that keep running totals of `dtype` along
-    axis 1 of `shape`, in the roles that suit the device."""
+    axis 1 of `shape`, in the roles that suit the device. A chained one holds `kept` elements."""
     lines, length, columns = (*shape, 1)[:3]
     chains = cb.cdiv(lines, tiling.lines) * cb.cdiv(columns, tiling.team.stride)
     tiles = cb.cdiv(length, tiling.tile)
-    enough = multiprocessors(device) * (1 if device.is_host else _CUBES_PER_MULTIPROCESSOR)
-    is_short = tiles <= (_HOST_TILES_OF_A_LAUNCH if device.is_host else _TILES_OF_A_LAUNCH)
-    if is_short or chains >= enough:
+    is_short = tiles <= (_HOST_TILES_OF_A_LAUNCH if is_cpu(device) else _TILES_OF_A_LAUNCH)
+    if is_short or 4 * chains >= 3 * wanted_cubes(device):
         return functools.partial(kernel(Relay(Role.ALONE))[chains, tiling.units], None, None)
 
     if look_back.is_available(device):
-        relay = Relay(Role.CHAINED, look_back.depth_of(tiles, tiling.team))
-        chained = kernel(relay)[chains * tiles, tiling.units]
-        words = look_back.board_length(chains, tiles, tiling.team, dtype)
-        new_board = zeroed_scratch(device, U64, words)
+        room = min(_CHAINED_BYTES, device.limits.max_shared_bytes * 3 // 4)
+        fitting = (
+            power_of_two(room // (tiling.units * tiling.items * max(kept.itemsize, 4)) + 1) // 2
+        )
+        span = tiling.tile * (fitting if chains * tiles > 2 * wanted_cubes(device) else 1)
+        parts = cb.cdiv(length, span)
+        relay = Relay(Role.CHAINED, look_back.depth_of(parts, tiling.team), span)
+        chained = kernel(relay)[chains * parts, tiling.units]
+        words = look_back.board_length(chains, parts, tiling.team, dtype)
+        new_board = zeroed_scratch(device, U64, (words,))
         return lambda *tensors: chained(new_board(), None, *tensors)
 
     # Spans are few enough that one cube scans a line's totals.
-    spans = 4 * enough if device.is_host else tiling.tile * _TILES_OF_A_LAUNCH
+    spans = wanted_cubes(device) if is_cpu(device) else tiling.tile * _TILES_OF_A_LAUNCH
     span = cb.cdiv(tiles, spans) * tiling.tile
     totals_shape = (lines, cb.cdiv(length, span), *shape[2:])
     grid = chains * totals_shape[1], tiling.units
@@ -169,18 +175,47 @@ def relayed_launch(
 
 @cb.func
 def _scan_strips(function: Combiner, strips: list[list[Any]], team: Team) -> Any:
-    """Scans a plane's part of a tile in place, and gives its total."""
-    earlier = None
+    """Scans each strip in place. Gives the `Prefix` of each in its plane, and the plane's total."""
+    earlier, prefixes = None, []
     for strip in strips:
         for k in cb.unroll(range(1, len(strip))):
-            strip[k] = after(function, Prefix(True, strip[k - 1]), strip[k])
+            strip[k] = strip[k].dtype(function(strip[k - 1], strip[k]))
         lower, total = scan_within_plane(function, strip[-1], team)
-        before = joined(function, earlier, lower)
-        for k in cb.unroll(range(len(strip))):
-            strip[k] = after(function, before, strip[k])
+        prefixes.append(joined(function, earlier, lower))
         total = after(function, earlier, total)
         earlier = Prefix(True, total)
-    return total
+    return prefixes, total
+
+
+@cb.func
+def _all_after(function: Combiner, prefixes: list[Any], strips: list[list[Any]]) -> Any:
+    pairs = zip(prefixes, strips, strict=True)
+    return [[after(function, prefix, value) for value in strip] for prefix, strip in pairs]
+
+
+class _Held:
+    """Each unit's items of several tiles, in shared memory."""
+
+    def __init__(self, tiles: int, items: int, dtype: DType) -> None:
+        self._tiles, self._width = tiles, min(ACCESS_BYTES // dtype.itemsize, items)
+        self._count = items // self._width
+        shape = (tiles, self._count, cb.CUBE_DIM * self._width)
+        self._vectors = cb.shared(shape, dtype, ACCESS_BYTES).vectorized(self._width)
+
+    @cb.func
+    def put(self, tile: Any, strips: list[list[Any]]) -> None:
+        values, own = [v for strip in strips for v in strip], self._own(tile)
+        for k in cb.unroll(range(self._count)):
+            own[k] = cb.vec(*values[k * self._width : (k + 1) * self._width])
+
+    @cb.func
+    def get(self, tile: Any, run: int) -> list[list[Any]]:
+        values = [v for k in range(self._count) for v in self._own(tile)[k]]
+        return [values[k : k + run] for k in range(0, len(values), run)]
+
+    @cb.func
+    def _own(self, tile: Any) -> Any:
+        return self._vectors[cb.clamp(tile, 0, self._tiles - 1), :, cb.UNIT_POS]
 
 
 @functools.lru_cache(maxsize=1024)
@@ -192,7 +227,7 @@ def _scan_kernel(
     @cb.kernel
     def scan(links: Any, span: Any, x: Any, out: Any) -> None:
         length, columns = x.shape[1], x.shape[2] if x.ndim == 3 else 1
-        parts = 1 if role is Role.ALONE else cb.cdiv(length, tile if span is None else span)
+        parts = relay.parts(span, length)
         blocks = cb.cdiv(columns, team.stride)
         rest, block = divmod(relay.cube(links), blocks)
         group, part = divmod(rest, parts)
@@ -211,23 +246,34 @@ def _scan_kernel(
             run = min(source.vector_width, target.vector_width, tiling.items)
         mine = Strips(tiling.items, run, lanes_of(team), position_in(team))
         carry = relay.carry(line_of(links) if role is Role.CARRIED else None, part, running)
-        for start in relay.tile_starts(part, span, length, tile):
+        first, end = relay.bounds(part, span, length)
+        if role is Role.CHAINED:
+            held = _Held(relay.span // tile, tiling.items, running)
+        for start in range(first, end, tile):
             is_whole = length - start >= tile
             strips = [
                 [running(dtype(v)) for v in strip] for strip in mine.load(source, start, is_whole)
             ]
-            planes, total = scan_across_planes(function, _scan_strips(function, strips, team), team)
+            prefixes, total = _scan_strips(function, strips, team)
+            planes, total = scan_across_planes(function, total, team)
+            before = joined(function, carry, planes)
+            strips = _all_after(function, [joined(function, before, p) for p in prefixes], strips)
             if role is Role.CHAINED:
-                place = (group * blocks + block, part, parts)
-                carry = look_back.look_back(function, total, links, place, team, relay.depth)
-            if role is not Role.TOTALS and is_inside:
-                before = joined(function, carry, planes)
-                results = [[after(function, before, v) for v in strip] for strip in strips]
-                mine.store(target, start, is_whole, results)
+                held.put((start - first) // tile, strips)
+            elif role is not Role.TOTALS and is_inside:
+                mine.store(target, start, is_whole, strips)
             carry = Prefix(True, after(function, carry, total))
             if cb.target().language == "llvm" and cb.CUBE_DIM > cb.PLANE_DIM:
                 cb.sync_cube()  # Makes the thread finish these rows before it starts the next.
+
         if role is Role.TOTALS and is_inside and position_in(team) == 0:
             line_of(links)[part] = carry.value
+        if role is Role.CHAINED:
+            place = (group * blocks + block, part, parts)
+            before = look_back.look_back(function, carry.value, links, place, team, relay.depth)
+            for start in range(first, end if is_inside else first, tile):
+                strips = held.get((start - first) // tile, run)
+                strips = _all_after(function, [before] * len(strips), strips)
+                mine.store(target, start, length - start >= tile, strips)
 
     return scan

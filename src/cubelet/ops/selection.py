@@ -14,11 +14,19 @@ from typing import Any
 import cubelet as cb
 from cubelet.ir.types import I32, I64, DType
 from cubelet.ops.cube_scans import cube_scan
-from cubelet.ops.lines import bits_type, multiprocessors, power_of_two_from, scratch, split_at
+from cubelet.ops.lines import bits_type, scratch, split_at
 from cubelet.ops.plans import Plan, execute, widest
-from cubelet.ops.sort_kernels import KnownOrder, Size, digit_starts, own_digits
+from cubelet.ops.sort_kernels import (
+    KnownOrder,
+    Size,
+    digit_starts,
+    move,
+    own_digits,
+    rank_by_counting,
+)
 from cubelet.ops.sort_keys import DIGIT_BITS, DIGITS, Order, digit_of
 from cubelet.ops.sorting import plan_on_rows, sorter_for
+from cubelet.ops.teams import cube_dim, is_cpu, power_of_two, wanted_cubes
 from cubelet.runtime.device import Device
 from cubelet.runtime.strides import Shape
 from cubelet.runtime.tensor import Form, Tensor
@@ -28,7 +36,8 @@ _LONGEST_SORTED = 32
 _LONGEST_UNGROUPED = 8192
 # Past this many candidates, a cube that has the device to itself is slower than a whole sort.
 _MOST_CANDIDATES = 1 << 17
-_RUN, _LOADS = 4, 4
+_MOST_SORTED_AT_ONCE = 128
+_RUN, _LOADS, _UNIT_ITEMS = 8, 4, 16
 
 
 def topk(x: Any, k: int, axis: int = -1, largest: bool = True) -> tuple[Any, Any]:
@@ -47,12 +56,12 @@ def _plan(x: Form, k: int, axis: int, largest: bool) -> Plan:
     if rows * k == 0:
         return Plan([((*outer, k, *inner), dtype) for dtype in dtypes], lambda *tensors: None)
     order = Order(x.dtype, largest)
-    group = max(power_of_two_from(math.isqrt(length // k)), _SMALLEST_GROUP)
+    group = max(power_of_two(math.isqrt(length // k)), _SMALLEST_GROUP)
     if length <= _LONGEST_UNGROUPED or 2 * k * group > length:
         group = 1
     candidates = length if group == 1 else k * group
-    is_crowded = candidates > _MOST_CANDIDATES * rows and rows < multiprocessors(device)
-    if length <= _LONGEST_SORTED or candidates > I32.max or (is_crowded and not device.is_host):
+    is_crowded = candidates > _MOST_CANDIDATES * rows and 8 * rows < wanted_cubes(device)
+    if length <= _LONGEST_SORTED or candidates > I32.max or (is_crowded and not is_cpu(device)):
         run = _by_sorting(device, order, (rows, length), k, dtypes[1])
     else:
         run = _by_selecting(device, order, (rows, length), k, dtypes[1], group)
@@ -82,11 +91,11 @@ def _by_selecting(
     device: Device, order: Order, shape: Shape, k: int, index: DType, group: int
 ) -> Callable[..., None]:
     (rows, length), bits, plane = shape, bits_type(order.dtype), device.limits.plane_dim
-    most_units = plane if device.is_host else min(DIGITS, device.limits.max_cube_dim)
-    units = min(max(power_of_two_from(length // 8), plane), most_units)
-    select, run_length = _select[rows, units], 1 if device.is_host else _RUN
+    most_units = min(cube_dim(device), DIGITS)
+    units = min(max(power_of_two(length // 8), plane), most_units)
+    select, run_length = _select[rows, units], 1 if is_cpu(device) else _RUN
     groups = cb.cdiv(length, group)
-    lanes = plane if device.is_host else min(group // (_RUN * _LOADS), plane)
+    lanes = plane if is_cpu(device) else min(group // _UNIT_ITEMS, plane)
     find_firsts = _find_firsts[rows * cb.cdiv(groups * lanes, most_units), most_units]
     new_firsts = scratch(device, bits, (rows, groups if group > 1 else 0))
     new_values, new_indices = (scratch(device, dtype, (rows, k)) for dtype in (bits, index))
@@ -96,10 +105,13 @@ def _by_selecting(
         chosen = None
         if group > 1:
             find_firsts(x, firsts := new_firsts(), order, group, lanes)
-            select(firsts, None, None, chosen := new_indices(), order_of_keys, 1, run_length)
-        unsorted = new_values(), new_indices()
-        select(x, chosen, *unsorted, order, group, run_length)
-        sort(*unsorted, values, indices)
+            select(firsts, None, None, chosen := new_indices(), order_of_keys, 1, run_length, False)
+        if k <= _MOST_SORTED_AT_ONCE:
+            select(x, chosen, values, indices, order, group, run_length, True)
+        else:
+            unsorted = new_values(), new_indices()
+            select(x, chosen, *unsorted, order, group, run_length, False)
+            sort(*unsorted, values, indices)
 
     return run
 
@@ -132,10 +144,17 @@ def _find_firsts(x: Any, firsts: Any, order: KnownOrder, group: Size, lanes: Siz
 
 @cb.kernel
 def _select(
-    x: Any, groups: Any, values: Any, indices: Any, order: KnownOrder, group: Size, run: Size
+    x: Any,
+    groups: Any,
+    values: Any,
+    indices: Any,
+    order: KnownOrder,
+    group: Size,
+    run: Size,
+    sorts: cb.Comptime[bool],
 ) -> None:
-    """Fills a row of `indices` and `values` with the elements that come first, in their old order.
-    With `groups`, which rise, only the elements of those are candidates."""
+    """Fills a row of `indices` and `values` with the elements that come first, in their old order
+    unless it `sorts`. With `groups`, which rise, only the elements of those are candidates."""
     row, step = cb.CUBE_POS, cb.CUBE_DIM * run
     line, candidates = x[row], x.shape[1] if groups is None else groups.shape[1] * group
 
@@ -171,6 +190,7 @@ def _select(
         known |= order.key_type(DIGITS - 1) << shift
         wanted -= found[1]
 
+    taken = [cb.shared(_MOST_SORTED_AT_ONCE, dtype) for dtype in (order.key_type, cb.index)]
     below, equal = cb.i32(0), cb.i32(0)
     for start in range(0, candidates, step):
         items = read_run(start)
@@ -184,8 +204,22 @@ def _select(
             ties = equal + (lower >> 16)
             if mark == 1 or (mark > 1 and ties < wanted):
                 place = below + (lower & 0xFFFF) + min(ties, wanted)
-                indices[row, place] = indices.dtype(i)
-                if values is not None:
-                    values[row, place] = bits
+                if sorts:
+                    taken[0][place], taken[1][place] = order.key(bits), i
+                else:
+                    move(x, None, values, indices, row, i, place)
             lower += mark
         below, equal = below + (total & 0xFFFF), equal + (total >> 16)
+    if sorts:
+        cb.sync_cube()
+        keys = taken[0][: indices.shape[1]]
+        for i in range(cb.UNIT_POS, len(keys), cb.CUBE_DIM):
+            move(
+                x,
+                None,
+                values,
+                indices,
+                row,
+                taken[1][i],
+                rank_by_counting(keys, i, Order(keys.dtype)),
+            )

@@ -18,24 +18,33 @@ from cubelet.ops.sort_keys import DIGIT_BITS, DIGITS, Order, digit_of
 Size = cb.Comptime[int]
 KnownOrder = cb.Comptime[Order]
 
+_BRANCHES = 16
+_ATOMIC = 1
+
 
 @cb.func
-def _move(x: Any, labels: Any, values: Any, indices: Any, row: Any, old: Any, new: Any) -> None:
+def move(x: Any, labels: Any, values: Any, indices: Any, row: Any, old: Any, new: Any) -> None:
     if values is not None:
         values[row, new] = x[row, old]
     if indices is not None:
         indices[row, new] = indices.dtype(old if labels is None else labels[row, old])
 
 
+@cb.func
+def rank_by_counting(line: Any, i: Any, order: Order) -> Any:
+    """How many elements go before the one at `i`."""
+    key, rank = order.key(line[i]), cb.i32(0)
+    for j in range(len(line)):
+        other = order.key(line[j])
+        rank += cb.i32((other < key) | ((other == key) & (j < i)))
+    return rank
+
+
 @cb.kernel
 def sort_by_counting(x: Any, labels: Any, values: Any, indices: Any, order: KnownOrder) -> None:
-    """For short rows: each element counts those that go before it."""
+    """For short rows."""
     row, i = cb.position()
-    key, rank = order.key(x[row, i]), cb.i32(0)
-    for j in range(x.shape[1]):
-        other = order.key(x[row, j])
-        rank += cb.i32((other < key) | ((other == key) & (j < i)))
-    _move(x, labels, values, indices, row, i, rank)
+    move(x, labels, values, indices, row, i, rank_by_counting(x[row], i, order))
 
 
 @cb.func
@@ -48,12 +57,14 @@ def _peers(digit: Any) -> tuple[Any, Any]:
         votes = cb.plane_ballot(is_clear)
         for word in words:
             peers[word] = cb.select(is_clear, peers[word] & votes[word], peers[word] & ~votes[word])
-    lower, is_last = cb.i32(0), True
+    lower, is_last, highest = cb.i32(0), True, cb.i32(0)
     for word in words:
         lanes = cb.UNIT_POS_PLANE - 32 * word
         lower += cb.i32(cb.count_ones(peers[word] & (cb.u32(1) << max(lanes, 0)) - 1))
         is_last &= peers[word] & cb.u32(0xFFFF_FFFF) << max(lanes + 1, 0) == 0
-    return lower, is_last
+        if word == 0 or peers[word] != 0:
+            highest = 32 * word + 31 - cb.i32(cb.leading_zeros(peers[word]))
+    return lower, is_last, highest
 
 
 @cb.func
@@ -106,7 +117,11 @@ def _rank(
 
     for done in range(0, share, step):
         for digit, item in read_batch(done):
-            lower, is_last = _peers(digit)
+            lower, is_last, highest = _peers(digit)
+            if _ATOMIC:
+                start = cb.atomic_add(own, digit, lower + 1) if is_last else 0
+                place(item, cb.plane_shuffle(start, highest & cb.PLANE_DIM - 1) + lower)
+                continue
             position = own[digit] + lower
             cb.sync_plane()
             if is_last:
@@ -141,13 +156,15 @@ def sort_in_cube(
         _rank(read, place, share, batch)
     cb.sync_cube()
     for i in range(cb.UNIT_POS, length, cb.CUBE_DIM):
-        _move(x, labels, values, indices, row, sources[passes & 1, i], i)
+        move(x, labels, values, indices, row, sources[passes & 1, i], i)
 
 
 @cb.kernel
 def count_digits(
-    x: Any, counts: Any, shift: int, order: KnownOrder, tile: Size, batch: Size
+    x: Any, counts: Any, sums: Any, turn: int, tile: int, order: KnownOrder, batch: Size
 ) -> None:
+    """Counts the digits of each tile. Tiles are the leaves of a tree, whose further levels follow
+    each other in the zeroed `sums`."""
     row, part = divmod(cb.CUBE_POS, counts.shape[1])
     line, own, step = x[row], cb.shared(DIGITS, cb.i32), cb.CUBE_DIM * batch
     mine = Strips(batch, min(line.vector_width, batch), cb.PLANE_DIM, cb.UNIT_POS)
@@ -156,11 +173,49 @@ def count_digits(
     cb.sync_cube()
     for start in range(part * tile, min(part * tile + tile, len(line)), step):
         mine.visit(
-            line, start, step, lambda i, bits: cb.atomic_add(own, order.digit(bits, shift), 1)
+            line, start, step, lambda _, v: cb.atomic_add(own, order.digit(v, turn * DIGIT_BITS), 1)
         )
     cb.sync_cube()
     for digit in range(cb.UNIT_POS, DIGITS, cb.CUBE_DIM):
-        counts[row, part, digit] = counts.dtype(own[digit])
+        counts[row, part, digit] = count = counts.dtype(own[digit])
+        first, node, width = cb.i32(0), cb.i32(part), cb.i32(counts.shape[1])
+        while width > _BRANCHES and count > 0:
+            node, width = _parent(node), _parent(width - 1) + 1
+            cb.atomic_add(sums, (turn, row, first + node, digit), count)
+            first += width
+
+
+def tree_nodes(tiles: int) -> int:
+    """The length of `sums`."""
+    parents = _parent(tiles - 1) + 1
+    return parents + tree_nodes(parents) if tiles > _BRANCHES else 0
+
+
+def _parent(node: Any) -> Any:
+    return node >> _BRANCHES.bit_length() - 1
+
+
+@cb.func
+def _digit_sums(counts: Any, sums: Any, part: Any) -> tuple[Any, Any]:
+    """From one digit's column of the tree: how many are in the earlier tiles, and in all."""
+
+    def among_siblings(level: Any, first: Any, node: Any, width: Any) -> tuple[Any, Any]:
+        older = node & _BRANCHES - 1
+        needed = cb.select(width > _BRANCHES, older, width)
+        found = [
+            level.get(cb.select(k < needed, first + node - older + k, -1), 0)
+            for k in range(_BRANCHES)
+        ]
+        zero = level.dtype(0)
+        return sum([cb.select(k < older, n, zero) for k, n in enumerate(found)]), sum(found)
+
+    first, node, width = cb.i32(0), cb.i32(part), cb.i32(len(counts))
+    earlier, total = among_siblings(counts, first, node, width)
+    while width > _BRANCHES:
+        node, width = _parent(node), _parent(width - 1) + 1
+        more, total = among_siblings(sums, first, node, width)
+        earlier, first = earlier + more, first + width
+    return earlier, total
 
 
 @cb.kernel
@@ -169,21 +224,24 @@ def scatter_tile(
     labels: Any,
     values: Any,
     indices: Any,
-    ends: Any,
-    shift: int,
+    counts: Any,
+    sums: Any,
+    turn: int,
+    tile: int,
     is_labelled: bool,
     order: KnownOrder,
-    tile: Size,
+    capacity: Size,
     batch: Size,
 ) -> None:
-    """One pass over a tile. `ends` has the counts of each digit, summed over the tiles so far.
-    The tile is ordered in shared memory first, so that neighbours store to neighbours."""
-    row, part = divmod(cb.CUBE_POS, ends.shape[1])
-    line = x[row]
-    totals = [ends[row, -1, digit] for digit in own_digits()]
-    earlier = [ends.get((row, part - 1, digit), 0) for digit in own_digits()]
-    staged, moves = cb.shared(tile, x.dtype), cb.shared(DIGITS, ends.dtype)
-    staged_labels = None if indices is None else cb.shared(tile, ends.dtype)
+    """Orders a tile in shared memory first, so that neighbours store to neighbours."""
+    row, part = divmod(cb.CUBE_POS, counts.shape[1])
+    line, counter, shift = x[row], counts.dtype, turn * DIGIT_BITS
+    staged, moves = cb.shared(capacity, x.dtype), cb.shared(DIGITS, counter)
+    staged_labels = None if indices is None else cb.shared(capacity, counter)
+    totals = cb.shared(DIGITS, counter)
+    for digit in range(cb.UNIT_POS, DIGITS, cb.CUBE_DIM):
+        columns = counts[row, :, digit], sums[turn, row, :, digit]
+        moves[digit], totals[digit] = _digit_sums(*columns, part)
 
     def read(positions: Any) -> Any:
         at = [part * tile + i for i in positions]
@@ -196,32 +254,31 @@ def scatter_tile(
                 cb.select(i < len(line), order.digit(bits, shift), DIGITS - 1)
                 for i, bits in zip(at, items, strict=True)
             ]
-        own = [ends.dtype(i) for i in at]
+        own = [counter(i) for i in at]
         if indices is not None and is_labelled:
-            own = [ends.dtype(labels.get((row, i), 0)) for i in at]
+            own = [counter(labels.get((row, i), 0)) for i in at]
         return list(zip(digits, zip(items, own, strict=True), strict=True))
 
     def place(item: Any, position: Any) -> None:
-        staged[position & tile - 1] = item[0]
+        staged[position & capacity - 1] = item[0]
         if staged_labels is not None:
-            staged_labels[position & tile - 1] = item[1]
+            staged_labels[position & capacity - 1] = item[1]
 
     starts = _rank(read, place, tile // (cb.CUBE_DIM // cb.PLANE_DIM), batch)
-    for digit, first, skipped, start in zip(
-        own_digits(), digit_starts(totals), earlier, starts, strict=True
-    ):
-        moves[digit] = first + skipped - start
+    firsts = digit_starts([totals[digit] for digit in own_digits()])
+    for digit, first, start in zip(own_digits(), firsts, starts, strict=True):
+        moves[digit] += first - start
     cb.sync_cube()
     for done in range(0, tile, cb.CUBE_DIM * batch):
         slots = [done + k * cb.CUBE_DIM + cb.UNIT_POS for k in range(batch)]
-        items = [staged[i] for i in slots]
+        items = [staged[i & capacity - 1] for i in slots]
         steps = [moves[order.digit(bits, shift)] for bits in items]
         for i, bits, step in zip(slots, items, steps, strict=True):
-            position = cb.select(i < len(line) - part * tile, step + ends.dtype(i), -1)
+            position = cb.select(i < len(line) - part * tile, step + counter(i), -1)
             if 0 <= position < len(line):
                 values[row, position] = bits
                 if staged_labels is not None:
-                    indices[row, position] = indices.dtype(staged_labels[i])
+                    indices[row, position] = indices.dtype(staged_labels[i & capacity - 1])
 
 
 @cb.kernel
@@ -230,23 +287,49 @@ def scatter_serially(
     labels: Any,
     values: Any,
     indices: Any,
-    ends: Any,
-    shift: int,
+    counts: Any,
+    sums: Any,
+    turn: int,
+    tile: int,
     is_labelled: bool,
     order: KnownOrder,
-    tile: Size,
+    capacity: Size,
 ) -> None:
-    """`scatter_tile` for a cube of one unit, on a device whose caches gather the stores."""
-    row, part = divmod(cb.CUBE_POS, ends.shape[1])
-    places, first = cb.shared(DIGITS, ends.dtype), ends.dtype(0)
+    """`scatter_tile` for a cube of one unit."""
+    row, part = divmod(cb.CUBE_POS, counts.shape[1])
+    line, counter, shift = x[row, part * tile :][:capacity], counts.dtype, turn * DIGIT_BITS
+    staged, slots = cb.shared(capacity, x.dtype), cb.shared(DIGITS, cb.i32)
+    staged_labels = None if indices is None else cb.shared(capacity, counter)
+    slot = cb.i32(0)
     for digit in range(DIGITS):
-        places[digit] = first + ends.get((row, part - 1, digit), 0)
-        first += ends[row, -1, digit]
-    for i in range(part * tile, min(part * tile + tile, x.shape[1])):
-        bits = x[row, i]
-        digit = order.digit(bits, shift)
-        position = places[digit]
-        places[digit] = position + 1
-        values[row, position] = bits
-        if indices is not None:
-            indices[row, position] = labels[row, i] if is_labelled else indices.dtype(i)
+        slots[digit], slot = slot, slot + cb.i32(counts[row, part, digit])
+    for i in range(len(line)):
+        digit = order.digit(line[i], shift)
+        slot = slots[digit]
+        slots[digit] = slot + 1
+        staged[slot & capacity - 1] = line[i]
+        if staged_labels is not None:
+            at = part * tile + i
+            staged_labels[slot & capacity - 1] = counter(labels[row, at] if is_labelled else at)
+
+    first = counter(0)
+    for digit in range(DIGITS):
+        count = counts[row, part, digit]
+        earlier, total = counter(0), count
+        if counts.shape[1] > 1:
+            earlier, total = _digit_sums(counts[row, :, digit], sums[turn, row, :, digit], part)
+        start, end = first + earlier, slots[digit]
+        _copy(staged[end - count : end], values[row, start:])
+        if staged_labels is not None:
+            _copy(staged_labels[end - count : end], indices[row, start:])
+        first += total
+
+
+@cb.func
+def _copy(source: Any, target: Any) -> None:
+    count = min(len(source), len(target))
+    vectors, target_vectors = source.vectorized(16), target.vectorized(16)
+    for k in range(min(len(vectors), len(target_vectors))):
+        target_vectors[k] = target.dtype(vectors[k])
+    for k in range(count // 16 * 16, count):
+        target[k] = target.dtype(source[k])

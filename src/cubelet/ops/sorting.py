@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -15,15 +14,14 @@ from cubelet.ops.lines import (
     axis_last,
     bits_type,
     copier,
-    multiprocessors,
-    power_of_two_from,
     reshaper,
     scratch,
     split_at,
+    zeroed_scratch,
 )
 from cubelet.ops.plans import Plan, dense_form, execute, widest
-from cubelet.ops.scans import scan_launch
 from cubelet.ops.sort_keys import DIGIT_BITS, DIGITS, Order
+from cubelet.ops.teams import is_cpu, power_of_two, wanted_cubes
 from cubelet.runtime.device import Device
 from cubelet.runtime.strides import Shape, dense_strides
 from cubelet.runtime.tensor import Form, Tensor, form_of
@@ -35,7 +33,7 @@ _LONGEST_COUNTED, _LONGEST_HOST_COUNTED = 64, 128
 _MOST_PLANES = 8
 _TILE_BYTES, _HOST_TILE = 32 << 10, 1 << 16
 _LONGEST_IN_CUBE = 8192
-_BATCH, _COUNT_BATCH, _HOST_BATCH = 8, 16, 2
+_BATCH, _HOST_BATCH = 8, 2
 
 
 def sort(x: Any, axis: int | None = -1, descending: bool = False, out: Any = None) -> Any:
@@ -104,18 +102,18 @@ def sorter_for(
     device: Device, order: Order, shape: Shape, has_values: bool, has_indices: bool
 ) -> Sorter:
     rows, length = shape
-    if length <= (_LONGEST_HOST_COUNTED if device.is_host else _LONGEST_COUNTED):
+    if length <= (_LONGEST_HOST_COUNTED if is_cpu(device) else _LONGEST_COUNTED):
         by_counting = kernels.sort_by_counting.over(shape)
         return lambda *tensors: by_counting(*tensors, order)
     plane = device.limits.plane_dim
     units = min(DIGITS, _MOST_PLANES * plane, device.limits.max_cube_dim)
-    room = device.limits.max_shared_bytes - 4 * DIGITS * (units // plane + 3)
-    capacity = power_of_two_from(length)
+    room = device.limits.max_shared_bytes - 4 * DIGITS * (units // plane + 5)
+    capacity = power_of_two(length)
     source_bytes = 8 if device.target.language == "wgsl" else 4
     fits = capacity * (order.key_type.itemsize + source_bytes) <= room
-    if fits and capacity <= _LONGEST_IN_CUBE and not device.is_host:
+    if fits and capacity <= _LONGEST_IN_CUBE and not is_cpu(device):
         # With rows to spare, smaller cubes spend less on their counters.
-        each = 16 if rows >= 4 * multiprocessors(device) else 4
+        each = 16 if 2 * rows >= wanted_cubes(device) else 4
         in_cube = kernels.sort_in_cube[rows, min(max(capacity // each, plane), units)]
         capacity = max(capacity, 2 * plane)
         return lambda *tensors: in_cube(*tensors, order, capacity, 2)
@@ -131,44 +129,39 @@ def _sorter_in_passes(
     units: int,
     room: int,
 ) -> Sorter:
-    """Each pass counts the digits of each tile, sums the counts, and scatters the tiles."""
+    """Each pass counts the digits of each tile, and then scatters the tiles."""
     (rows, length), bits = shape, bits_type(order.dtype)
     counter = I32 if length <= I32.max else I64
-    if device.is_host:
+    if is_cpu(device):
         tile, units, batch = _HOST_TILE, device.limits.plane_dim, _HOST_BATCH
+        kernel, scatter_units, sizes = kernels.scatter_serially, 1, [tile]
     else:
         item_bytes = max(bits.itemsize, 4) + counter.itemsize * has_indices
-        tile = 1 << (min(_TILE_BYTES, room) // item_bytes).bit_length() - 1
-        batch = min(_COUNT_BATCH, tile // units)
-    tiles = cb.cdiv(length, tile)
-    count = kernels.count_digits[rows * tiles, units]
-    if device.is_host:
-        scatter, sizes = kernels.scatter_serially[rows * tiles, 1], (tile,)
-    else:
-        scatter, sizes = kernels.scatter_tile[rows * tiles, units], (tile, min(_BATCH, batch))
-    counts_shape = (rows, tiles, DIGITS)
-    new_counts = scratch(device, counter, counts_shape)
-    add_up = scan_launch(operator.add, device, counts_shape, counter)
+        tile = capacity = 1 << (min(_TILE_BYTES, room) // item_bytes).bit_length() - 1
+        batch = min(_BATCH, tile // units)
+        while tile > units * batch and 2 * rows * length < tile * wanted_cubes(device):
+            tile //= 2
+        kernel, scatter_units, sizes = kernels.scatter_tile, units, [capacity, batch]
+    tiles, passes = cb.cdiv(length, tile), order.dtype.bits // DIGIT_BITS
+    count, scatter = kernels.count_digits[rows * tiles, units], kernel[rows * tiles, scatter_units]
+    new_counts = scratch(device, counter, (rows, tiles, DIGITS))
+    new_sums = zeroed_scratch(device, counter, (passes, rows, kernels.tree_nodes(tiles), DIGITS))
     new_values = scratch(device, bits, shape)
     new_indices = scratch(device, widest(I64, device), shape) if has_indices else lambda: None
-    passes = order.dtype.bits // DIGIT_BITS
 
     def run(
         x: Tensor, labels: Tensor | None, values: Tensor | None, indices: Tensor | None
     ) -> None:
         # The passes alternate between two targets, and the last fills the results.
         targets = [(values if has_values else new_values(), indices), (new_values(), new_indices())]
-        counts = new_counts()
-        ends = new_counts() if tiles > 1 else counts
+        counts, sums = new_counts(), new_sums()
         for turn in range(passes):
-            target, shift = targets[(passes - 1 - turn) % 2], turn * DIGIT_BITS
-            count(x, counts, shift, order, tile, batch)
-            if tiles > 1:
-                add_up(counts, ends)
+            target = targets[(passes - 1 - turn) % 2]
+            count(x, counts, sums, turn, tile, order, batch)
             is_labelled = labels is not None
             # Unread labels stand in for absent ones, so that one kernel serves every pass.
             source = labels if is_labelled else targets[(passes - turn) % 2][1]
-            scatter(x, source, *target, ends, shift, is_labelled, order, *sizes)
+            scatter(x, source, *target, counts, sums, turn, tile, is_labelled, order, *sizes)
             x, labels = target
 
     return run
