@@ -30,7 +30,7 @@ def their_tokens(model, prompt, count):
     ids, cache = torch.tensor([prompt], device=model.device), None
     with torch.inference_mode():
         for _ in range(count):
-            output = model(ids, past_key_values=cache, use_cache=True)
+            output = model(ids, cache, use_cache=True)
             logits, cache = output.logits[0, -1], output.past_key_values
             ids = logits.argmax().reshape(1, 1)
             yield ids.item(), logits

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -11,13 +12,17 @@ from typing import Any, NamedTuple
 import cubelet as cb
 from cubelet.ir.types import DType
 from cubelet.ops.elementwise import plan_map
-from cubelet.ops.matmul import plan_portable, plan_result, problem_of, result_options, view_of
+from cubelet.ops.matmul import plan_portable, plan_result, problem_of, result_options
+from cubelet.ops.matmul_copies import Copier
+from cubelet.ops.matmul_thin import MOST_ROWS
 from cubelet.ops.plans import Plan, dense_form, execute, viewer
-from cubelet.ops.tiling import reshown
+from cubelet.ops.tiling import ACCESS_BYTES, Run, reshown, view_of
 from cubelet.runtime.strides import is_dense
 from cubelet.runtime.tensor import Form, allocate
 
 Pair = tuple[int, int]
+
+_CHANNELS_LAST = (0, 2, 3, 1)
 
 
 class Window(NamedTuple):
@@ -34,7 +39,7 @@ class Patches:
     """Reads like a tensor of [image, group, (channel, tap), output pixel]."""
 
     images: Any
-    """[image, group, channel, y, x], less the axes that have been subscripted."""
+    """[image, group, y, x, channel], less the axes that have been subscripted."""
     out_height: int
     out_width: int
     window: cb.Comptime[Window]
@@ -45,18 +50,51 @@ class Patches:
     def dtype(self) -> Any:
         return self.images.dtype
 
+    @property
+    def T(self) -> _PatchRows:
+        return _PatchRows(self, self.images)
+
     def __getitem__(self, batch: Any) -> Patches:
         return Patches(self.images[batch], self.out_height, self.out_width, self.window)
 
     @cb.func
     def get(self, index: tuple[Any, Any], default: Any) -> Any:
-        (size, stride, padding, dilation), (term, pixel) = self.window, index
-        channel, tap = divmod(term, size[0] * size[1])
-        taps, pixels = divmod(tap, size[1]), divmod(pixel, max(self.out_width, 1))
-        # Pixels past the last are never written, so they may read any.
-        pixels = (min(pixels[0], self.out_height), pixels[1])
-        y, x = [pixels[i] * stride[i] + taps[i] * dilation[i] - padding[i] for i in (0, 1)]
-        return self.images.get((channel, y, x), default)
+        channel, tap = divmod(index[0], math.prod(self.window.size))
+        return self.images.get((*self.source(index[1], tap), channel), default)
+
+    @cb.func
+    def source(self, pixel: Any, tap: Any) -> list[Any]:
+        """The y and x that a tap of an output pixel reads."""
+        size, stride, padding, dilation = self.window
+        taps, (row, column) = divmod(tap, size[1]), divmod(pixel, max(self.out_width, 1))
+        pixels = (min(row, self.out_height), column)  # Those past the last are never written.
+        return [pixels[i] * stride[i] + taps[i] * dilation[i] - padding[i] for i in (0, 1)]
+
+
+class _PatchRows(NamedTuple):
+    """The patches of one image and group as [output pixel, (tap, channel)]. The terms are in that
+    order wherever they are read as neighbours, so that channels can move as vectors."""
+
+    patches: Patches
+    images: Any
+
+    @property
+    def dtype(self) -> Any:
+        return self.images.dtype
+
+    @property
+    def vector_width(self) -> Any:
+        return self.images.vector_width
+
+    def vectorized(self, width: int) -> _PatchRows:
+        return _PatchRows(self.patches, self.images.vectorized(width))
+
+    @cb.func
+    def get(self, index: tuple[Any, Any], default: Any) -> Any:
+        taps = math.prod(self.patches.window.size)
+        tap, channel = divmod(index[1], max(self.images.shape[-1], 1))
+        y, x = self.patches.source(index[0], min(tap, taps))
+        return self.images.get((y, x, cb.select(tap < taps, channel, -1)), default)
 
 
 def conv2d(
@@ -72,8 +110,8 @@ def conv2d(
     dtype: Any = None,
     out: Any = None,
 ) -> Any:
-    """As torch's: `x` is [images, channels, height, width], `weight` is [outputs, channels / groups,
-    height, width], and the padding is zeros. `epilogue(total)` is applied after the bias.
+    """As torch's: `x` is [images, channels, height, width], `weight` is [outputs, channels of a
+    group, height, width], and the padding is zeros. `epilogue(total)` is applied after the bias.
     Types are as in `matmul`."""
     steps = _pair("stride", stride, 1), _pair("padding", padding, 0), _pair("dilation", dilation, 1)
     inputs = (x, weight) if bias is None else (x, weight, bias)
@@ -107,17 +145,24 @@ def _result_shape(x: Form, weight: Form, window: Window, groups: int) -> tuple[i
     return x.shape[0], weight.shape[0], *sides
 
 
-def _densely(form: Form, dtype: DType) -> tuple[Form, Callable[[Any], Any]]:
-    """A form in C order and of this type, and the way to it, which copies only if it must."""
-    copy = plan_map(lambda value: value, [form], [dtype]).run
+def _arranged(form: Form, dtype: DType, order: Sequence[int], *, dense: bool) -> Copier:
+    """With its axes in this order, and of this type. It is copied only if it must be."""
+    moved = reshown(form, *([each[axis] for axis in order] for each in (form.shape, form.strides)))
+    move = view_of(form, moved)
+    if form.dtype is dtype and (not dense or is_dense(moved.shape, moved.strides)):
+        return moved, move
+    copy = plan_map(_same, [moved], [dtype]).run
 
     def copied(x: Any) -> Any:
-        out = allocate(form.shape, dtype, form.device)
-        copy(x, out)
+        out = allocate(moved.shape, dtype, form.device)
+        copy(move(x), out)
         return out
 
-    is_ready = form.dtype is dtype and is_dense(form.shape, form.strides)
-    return (form, lambda x: x) if is_ready else (dense_form(form.device, dtype, form.shape), copied)
+    return dense_form(form.device, dtype, moved.shape), copied
+
+
+def _same(value: Any) -> Any:
+    return value
 
 
 def _plan(*arguments: Any) -> Plan:
@@ -135,31 +180,51 @@ def _plan(*arguments: Any) -> Plan:
     if 0 in shape:
         return Plan([(shape, dtype)], lambda *tensors: None, guards)
 
-    weight, ready_weight = _densely(weight, factors)
-    x, ready_images = (x, lambda x: x) if x.dtype is factors else _densely(x, factors)
-    batch, channels = (shape[0], groups), weight.shape[1]
-    m, n, k = shape[1] // groups, shape[2] * shape[3], channels * window.size[0] * window.size[1]
+    result = dense_form(x.device, dtype, shape)
+    return Plan(
+        [(shape, dtype)],
+        _as_product(x, weight, biases, result, window, groups, factors, function),
+        guards,
+    )
+
+
+def _as_product(
+    x: Form,
+    weight: Form,
+    biases: Sequence[Form],
+    result: Form,
+    window: Window,
+    groups: int,
+    factors: DType,
+    function: Any,
+) -> Run:
+    channels = weight.shape[1]
+    batch = (x.shape[0], groups)
+    m, n = result.shape[1] // groups, math.prod(result.shape[2:])
+    k = channels * math.prod(window.size)
+    # A GPU's tiles fill several times faster from channels that are neighbours, even after a copy.
+    has_runs = channels and channels * factors.itemsize % ACCESS_BYTES == 0
+    in_runs = bool(has_runs and m > MOST_ROWS and x.device.target.language != "llvm")
+    x, ready_images = _arranged(x, factors, _CHANNELS_LAST, dense=in_runs)
+    order = _CHANNELS_LAST if in_runs else range(4)
+    weight, ready_weight = _arranged(weight, factors, order, dense=True)
     forms = [
         reshown(weight, (*batch, m, k), (0, m * k, k, 1)),
-        reshown(x, (*batch, k, n), (0, 0, 0, 0)),  # With no dense axis, it is read one at a time.
-        dense_form(x.device, dtype, (*batch, m, n)),
+        reshown(x, (*batch, k, n), (0, 0, int(in_runs), 0)),  # Only says along what to read.
+        reshown(result, (*batch, m, n), (groups * m * n, m * n, n, 1)),
         *(reshown(b, (*batch, m, n), (0, m * b.strides[0], b.strides[0], 0)) for b in biases),
     ]
     problem, shown = problem_of(forms, function, biases)
     multiply = plan_portable(problem)
-    show_weight, show_out = (
-        view_of(weight, shown[0]),
-        view_of(dense_form(x.device, dtype, shape), shown[2]),
-    )
+    show_weight, show_out = view_of(weight, shown[0]), view_of(result, shown[2])
     show_biases = [view_of(old, new) for old, new in zip(biases, shown[3:], strict=True)]
-    image, channel, *pixel = x.strides
-    show_images = viewer(
-        x, (*batch, channels, *x.shape[2:]), (image, channels * channel, channel, *pixel)
-    )
+    grouped = (x.strides[0], channels * x.strides[3], *x.strides[1:])
+    show_images = viewer(x, (*batch, *x.shape[1:3], channels), grouped)
+    height, width = result.shape[2:]
 
     def run(images: Any, weights: Any, *rest: Any) -> None:
-        patches = Patches(show_images(ready_images(images)), shape[2], shape[3], window)
+        patches = Patches(show_images(ready_images(images)), height, width, window)
         operands = [show(bias) for show, bias in zip(show_biases, rest, strict=False)]
         multiply(show_weight(ready_weight(weights)), patches, show_out(rest[-1]), *operands)
 
-    return Plan([(shape, dtype)], run, guards)
+    return run

@@ -15,10 +15,20 @@ from cubelet.ops import hopper_matmul, matmul_lanes, matmul_staged, matmul_thin
 from cubelet.ops.kinds import kind_of
 from cubelet.ops.layouts import broadcast_strides, merge_axes
 from cubelet.ops.matmul_copies import with_copies, with_split_floats
+from cubelet.ops.matmul_operands import transposed
 from cubelet.ops.operators import promoted as promoted
-from cubelet.ops.plans import Plan, dense_form, execute, stable, viewer, widest
+from cubelet.ops.plans import Plan, dense_form, execute, stable, widest
 from cubelet.ops.result_types import result_types
-from cubelet.ops.tiling import ACCESS_BYTES, Epilogue, Problem, Run, reshown, sum_type, whole_runs
+from cubelet.ops.tiling import (
+    ACCESS_BYTES,
+    Epilogue,
+    Problem,
+    Run,
+    reshown,
+    sum_type,
+    view_of,
+    whole_runs,
+)
 from cubelet.runtime.strides import Shape
 from cubelet.runtime.tensor import Form, element_type
 
@@ -107,7 +117,7 @@ def _plan(a: Any, b: Any, *arguments: Any) -> Plan:
     forms = _merged([*forms, *map(like_result, (result, *arrays))])
     swaps = forms[2].shape[-1] < min(forms[2].shape[-2], matmul_thin.MOST_ROWS + 1)
     if swaps:  # The product of the transposes has few rows.
-        forms = [_transposed(form) for form in (forms[1], forms[0], *forms[2:])]
+        forms = [transposed(form) for form in (forms[1], forms[0], *forms[2:])]
     problem, shown = problem_of(forms, function, operands)
     can_split = tf32 and factors is cb.f32 and min(m, n) > matmul_thin.MOST_ROWS and k
     multiply = (with_split_floats(problem, plan_product) if can_split else None) or with_copies(
@@ -124,16 +134,8 @@ def _plan(a: Any, b: Any, *arguments: Any) -> Plan:
     return Plan([(shape, dtype)], multiply if is_plain else run, guards)
 
 
-def view_of(old: Any, new: Any) -> Callable[[Any], Any]:
-    return viewer(old, new.shape, new.strides) if isinstance(old, Form) else lambda number: number
-
-
 def _broadcast(form: Form, shape: Shape) -> Form:
     return reshown(form, shape, broadcast_strides(form, shape))
-
-
-def _transposed(form: Form) -> Form:
-    return reshown(form, *((*each[:-2], each[-1], each[-2]) for each in (form.shape, form.strides)))
 
 
 def _as_matrices(form: Form, axis: int, lacks_it: bool) -> Form:

@@ -8,14 +8,15 @@ from typing import Any
 
 import cubelet as cb
 from cubelet.ir.types import DType
-from cubelet.ops.matmul_operands import dense_axis
+from cubelet.ops.layouts import broadcast_strides
+from cubelet.ops.matmul_operands import dense_axis, transposed
 from cubelet.ops.matmul_staged import matrix_shape_for
-from cubelet.ops.plans import viewer
-from cubelet.ops.tiling import ACCESS_BYTES, Problem, Run
-from cubelet.runtime.strides import dense_strides
-from cubelet.runtime.tensor import Form, allocate, form_of
+from cubelet.ops.plans import dense_form, viewer
+from cubelet.ops.tiling import ACCESS_BYTES, Problem, Run, reshown, view_of
+from cubelet.runtime.tensor import Form, allocate
 
 Copier = tuple[Form, Callable[[Any], Any]]
+"""The form of a copy, and what makes it."""
 
 # An operand is worth aligning when each element is used this often, in a product of this size.
 _LEAST_USES, _LEAST_WORK = 64, 1 << 27
@@ -30,8 +31,8 @@ def pad_operand(x: Any, out: Any) -> None:
 
 @cb.kernel
 def split_operand(x: Any, out: Any, terms: cb.Comptime[int], rest_at: cb.Comptime[int]) -> None:
-    """Writes each term three times along that axis. In a product, the upper bits of `a` and `b` then
-    meet each other, and each other's rest."""
+    """Writes each term three times along that axis, so that in a product the upper bits of `a` and
+    `b` meet each other, and each other's rest."""
     position = list(cb.position())
     value = x.get(tuple(position), 0)
     upper = cb.bitcast(cb.bitcast(value, cb.u32) & _UPPER_HALF, cb.f32)
@@ -43,46 +44,49 @@ def split_operand(x: Any, out: Any, terms: cb.Comptime[int], rest_at: cb.Comptim
         position[terms] += out.shape[terms] // 3
 
 
-def _copier(
-    form: Form, dtype: DType, terms: int | None = None, rest_at: int | None = None
-) -> Copier:
-    """To lines of whole accesses, along the same axis. `terms` is the axis to split floats on."""
-    order = [*range(len(form.shape))]
-    if dense_axis(form) == -2:
-        order[-2:] = order[:-3:-1]
+def _copier(form: Form, dtype: DType, terms: int, rest_at: int | None = None) -> Copier:
+    """To lines of whole accesses. `terms` is the axis that is summed: -1 or -2. With `rest_at`,
+    the floats are split."""
+    if _best_axis(form, dtype, terms) == -1:
+        return _row_copier(form, dtype, terms, rest_at)
+    turned = transposed(form)
+    made, copy = _row_copier(turned, dtype, -3 - terms, rest_at)
+    turn, turn_back = (view_of(x, transposed(x)) for x in (form, made))
+    return transposed(made), lambda x: turn_back(copy(turn(x)))
+
+
+def _row_copier(form: Form, dtype: DType, terms: int, rest_at: int | None) -> Copier:
     # What is broadcast over the batch is copied once.
-    once = [
-        n if stride or axis >= len(order) - 2 else 1
-        for axis, (n, stride) in enumerate(zip(form.shape, form.strides, strict=True))
-    ]
-    show_source = viewer(form, tuple(once[i] for i in order), tuple(form.strides[i] for i in order))
-    run = ACCESS_BYTES // dtype.itemsize
-    padded = [once[i] for i in order]
-    for axis in {
-        len(order) - 1,
-        order[-1 if terms is None else terms] if terms else len(order) - 1,
-    }:
+    batch = [n if stride else 1 for n, stride in zip(form.shape[:-2], form.strides, strict=False)]
+    show_source = viewer(form, (*batch, *form.shape[-2:]), form.strides)
+    run, padded = ACCESS_BYTES // dtype.itemsize, [*batch, *form.shape[-2:]]
+    for axis in (-1,) if rest_at is None else (-1, terms):
         padded[axis] = cb.cdiv(padded[axis], run) * run
-    launch, extra = pad_operand.over(tuple(padded)), list[Any]()
-    if terms is not None:
-        launch, extra = split_operand.over(tuple(padded)), [order[terms], rest_at]
-        padded[order[terms]] *= 3
-    stored, strides = tuple(padded), dense_strides(tuple(padded))
-    shape = (*form.shape[:-2], *(stored[i] for i in order[-2:]))
-    steps = tuple(strides[i] * (stored[i] > 1) for i in order)
-    show_copy = viewer(form_of(form.device, dtype, stored, strides, True), shape, steps)
+    launch = (pad_operand if rest_at is None else split_operand).over(tuple(padded))
+    options = () if rest_at is None else (terms, rest_at)
+    padded[terms] *= 1 if rest_at is None else 3
+    stored = dense_form(form.device, dtype, tuple(padded))
+    shape = (*form.shape[:-2], *padded[-2:])
+    made = reshown(stored, shape, broadcast_strides(stored, shape))
+    show_copy = view_of(stored, made)
 
     def copy(x: Any) -> Any:
-        out = allocate(stored, dtype, form.device)
-        launch(show_source(x), out, *extra)
+        out = allocate(stored.shape, dtype, form.device)
+        launch(show_source(x), out, *options)
         return show_copy(out)
 
-    return form_of(form.device, dtype, shape, steps, True), copy
+    return made, copy
 
 
-def _is_ragged(form: Form) -> bool:
-    axis, run = dense_axis(form) % len(form.shape), ACCESS_BYTES // form.dtype.itemsize
+def _best_axis(form: Form, dtype: DType, terms: int) -> int:
+    """Tensor cores take bytes only along the terms of a sum."""
+    return terms if dtype.bits < 16 else dense_axis(form)
+
+
+def _is_awkward(form: Form, terms: int) -> bool:
+    axis = _best_axis(form, form.dtype, terms) % len(form.shape)
     others = (stride for other, stride in enumerate(form.strides) if other != axis)
+    run = ACCESS_BYTES // form.dtype.itemsize
     return form.strides[axis] != 1 or any(n % run for n in (form.shape[axis], *others))
 
 
@@ -95,18 +99,15 @@ def with_copies(problem: Problem, dtype: DType, plan: Callable[[Problem], Run]) 
     """Casts the operands to `dtype`, and aligns them where tensor cores would otherwise wait."""
     m, n, k = problem.sizes
     is_large = math.prod(problem.out.shape) * k >= _LEAST_WORK and matrix_shape_for(problem)
-    forms = (problem.a, problem.b)
-    copied = [
-        form.dtype is not dtype or bool(is_large and uses >= _LEAST_USES and _is_ragged(form))
-        for form, uses in zip(forms, (n, m), strict=True)
-    ]
-    if not any(copied):
-        return plan(problem)
-    a, b = (
-        _copier(form, dtype) if is_copied else (form, lambda x: x)
-        for form, is_copied in zip(forms, copied, strict=True)
-    )
-    return _through(problem, a, b, plan)
+
+    def copier(form: Form, terms: int, uses: int) -> Copier:
+        is_slow = is_large and uses >= _LEAST_USES and _is_awkward(form, terms)
+        is_copied = is_slow or form.dtype is not dtype
+        return _copier(form, dtype, terms) if is_copied else (form, lambda x: x)
+
+    a, b = copier(problem.a, -1, n), copier(problem.b, -2, m)
+    is_ready = a[0] is problem.a and b[0] is problem.b
+    return plan(problem) if is_ready else _through(problem, a, b, plan)
 
 
 def with_split_floats(problem: Problem, plan: Callable[[Problem], Run]) -> Run | None:

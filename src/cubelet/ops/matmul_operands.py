@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 import cubelet as cb
-from cubelet.ops.tiling import Problem, whole_runs
+from cubelet.ops.tiling import Problem, reshown, whole_runs
 from cubelet.runtime.tensor import Form
 
 
@@ -20,6 +20,10 @@ class Access(NamedTuple):
 
 def accesses_of(problem: Problem) -> tuple[Access, Access]:
     return _access(problem.a, -1, -2), _access(problem.b, -2, -1)
+
+
+def transposed(form: Form) -> Form:
+    return reshown(form, *((*each[:-2], each[-1], each[-2]) for each in (form.shape, form.strides)))
 
 
 def dense_axis(form: Form) -> int:

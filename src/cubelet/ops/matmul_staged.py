@@ -1,5 +1,5 @@
-"""Products on a GPU. Tiles of the operands pass through shared memory, where one is filled while
-another is multiplied: by each unit's own scalars, or by cooperative matrices."""
+"""Products on a GPU. Tiles of the operands pass through shared memory, and the next are on their
+way while one is multiplied: by each unit's own scalars, or by cooperative matrices."""
 
 from __future__ import annotations
 
@@ -30,7 +30,16 @@ from cubelet.ops.tiling import (
 _QUAD = 4
 _LEAST_TERMS = 256  # In a part of a split sum.
 _WORTH_SPLITTING = 2048  # Terms for each part, past which splitting beats smaller tiles.
-_TILE_AREA = 128 * 256  # That fills a multiprocessor.
+_BUSY_UNITS = 256  # On each multiprocessor.
+# In fragments, a tile's rows, columns and depth, and a plane's rows and columns. Then `places`.
+_FRAGMENT_COUNTS = [
+    (8, 16, 4, 4, 4, 2),
+    (8, 16, 2, 4, 4, 2),
+    (8, 8, 2, 4, 4, 1),
+    (4, 8, 2, 2, 4, 2),
+    (4, 4, 2, 2, 2, 2),
+    (2, 4, 4, 1, 2, 2),
+]
 
 
 class Scalars(NamedTuple):
@@ -39,6 +48,8 @@ class Scalars(NamedTuple):
     tiling: Tiling
     rows: int
     columns: int
+    places: int = 2
+    """How many tiles of each operand shared memory holds: one or two."""
 
     @property
     def units(self) -> int:
@@ -94,6 +105,7 @@ class Fragments(NamedTuple):
     columns: int
     shape: MatrixShape
     plane_dim: int
+    places: int = 2
 
     @property
     def units(self) -> int:
@@ -156,7 +168,7 @@ def _advanced(lines: list[list[Any]]) -> list[list[Any]]:
 
 
 class _Stage:
-    """Moves tiles of one operand, seen as [terms, outputs], to two places in shared memory."""
+    """Moves tiles of one operand, seen as [terms, outputs], to its places in shared memory."""
 
     def __init__(
         self, x: Any, access: Access, first_output: Any, outputs: int, multiplier: Multiplier
@@ -165,14 +177,19 @@ class _Stage:
         self.access, self.first_output = access, first_output
         self.shape = (multiplier.tiling.depth, outputs)
         dtype, self.along_terms = multiplier.layout(x.dtype, access)
-        self.tiles = cb.shared(_padded(self.shape, dtype, self.along_terms), dtype, ACCESS_BYTES)
+        shape = (multiplier.places, *_padded(self.shape, dtype, self.along_terms))
+        self.tiles = cb.shared(shape, dtype, ACCESS_BYTES)
 
     def _pieces(self) -> tuple[int, list[tuple[Any, Any]]]:
         """How many neighbours the unit moves at a time, and the line and run of each such piece."""
         lines, length = self.shape[::-1] if self.access.along_terms else self.shape
         width = min(self.access.width, self.source.vector_width)
-        count = min(width, length, lines * length // cb.CUBE_DIM)
+        count = math.gcd(width, length, lines * length // cb.CUBE_DIM)
         runs = length // count
+        if cb.CUBE_DIM % runs and runs % cb.CUBE_DIM:
+            return count, [
+                divmod(cb.UNIT_POS + at, runs) for at in range(0, lines * runs, cb.CUBE_DIM)
+            ]
         line, run = divmod(cb.UNIT_POS, runs)
         moves = [divmod(piece, runs) for piece in range(0, lines * runs, cb.CUBE_DIM)]
         return count, [(line + down, run + along) for down, along in moves]
@@ -196,15 +213,15 @@ class _Stage:
         return self.tiles[place].T if self.along_terms else self.tiles[place]
 
 
-def _padded(shape: tuple[int, int], dtype: DType, along_terms: bool) -> tuple[int, int, int]:
-    """Of two shared tiles. The padding spreads their lines over the banks."""
+def _padded(shape: tuple[int, int], dtype: DType, along_terms: bool) -> tuple[int, int]:
+    """Of a shared tile. The padding spreads its lines over the banks."""
     lines, length = shape[::-1] if along_terms else shape
-    return 2, lines, length + ACCESS_BYTES // dtype.itemsize
+    return lines, length + ACCESS_BYTES // dtype.itemsize
 
 
 @functools.lru_cache(maxsize=1024)
 def _kernel(multiplier: Multiplier, accesses: Sequence[Access], epilogue: Epilogue) -> cb.Kernel:
-    tiling = multiplier.tiling
+    tiling, places = multiplier.tiling, multiplier.places
 
     @cb.kernel
     def matmul_in_tiles(a: Any, b: Any, out: Any, *operands: Any) -> None:
@@ -214,14 +231,23 @@ def _kernel(multiplier: Multiplier, accesses: Sequence[Access], epilogue: Epilog
             _Stage(b[tile.batch], accesses[1], tile.left, tiling.columns, multiplier),
         )
         sums = multiplier.zeros(a.dtype)
-        for stage in stages:
-            stage.put(tile.first % 2, stage.fetch(tile.first))
-        for step in range(tile.first, tile.end):
+        # CUDA runs faster with the first tiles filled ahead of the loop. Other drivers do when the
+        # loop's first passes fill them, since a branch keeps them from delaying the loads.
+        is_filled = cb.target().language == "ptx"
+        if is_filled:
+            for step in [tile.first + place for place in range(places)]:
+                for stage in stages:
+                    stage.put(step % places, stage.fetch(step))
             cb.sync_cube()
-            ahead = [stage.fetch(step + 1) for stage in stages]
-            sums = multiplier.multiply(stages[0].tile(step % 2), stages[1].tile(step % 2), sums)
+        for step in range(tile.first - (0 if is_filled else places), tile.end):
+            place, ahead = step & (places - 1), [stage.fetch(step + places) for stage in stages]
+            if places == 1:
+                cb.sync_cube()
+            if is_filled or step >= tile.first:
+                sums = multiplier.multiply(stages[0].tile(place), stages[1].tile(place), sums)
+            cb.sync_cube()
             for stage, runs in zip(stages, ahead, strict=True):
-                stage.put(1 - step % 2, runs)
+                stage.put(place, runs)
         multiplier.write(Output(out, epilogue, operands), tile, sums)
 
     return matmul_in_tiles
@@ -231,29 +257,21 @@ def matrix_shape_for(problem: Problem) -> MatrixShape | None:
     """The hardware's largest product of the operands' type, if it has one."""
     types = (problem.a.dtype, sum_type(problem.a.dtype))
     shapes = [s for s in problem.device.target.matrix_shapes if (s.inputs, s.accumulator) == types]
-    is_exact = problem.a.dtype.bits < 32
-    return max(shapes, key=lambda s: s.m * s.n * s.k) if shapes and is_exact else None
+    is_narrow = problem.a.dtype.bits < 32  # A driver may round the factors of an f32 product.
+    return max(shapes, key=lambda s: s.m * s.n * s.k) if shapes and is_narrow else None
 
 
 def _multipliers(problem: Problem) -> list[Multiplier]:
     """From the fastest on a large product to the smallest."""
-    dtype, plane_dim = problem.a.dtype, problem.device.limits.plane_dim
+    plane_dim = problem.device.limits.plane_dim
     if s := matrix_shape_for(problem):
-        # Tiles and their planes' shares, counted in fragments of 16 x 16.
         side = max(s.m, s.n)
-        sizes = [
-            (8, 16, 1, 4, 4),
-            (8, 8, 2, 4, 4),
-            (4, 8, 2, 2, 4),
-            (4, 4, 2, 2, 2),
-            (2, 4, 4, 1, 2),
-        ]
         return [
-            Fragments(Tiling(m * side, n * side, k * s.k), i * side, j * side, s, plane_dim)
-            for m, n, k, i, j in sizes
+            Fragments(Tiling(m * side, n * side, k * s.k), i * side, j * side, s, plane_dim, places)
+            for m, n, k, i, j, places in _FRAGMENT_COUNTS
         ]
     small: list[Multiplier] = [Scalars(Tiling(64, 64, 16), 4, 4), Scalars(Tiling(32, 32, 16), 4, 4)]
-    return small if dtype.bits > 32 else [Scalars(Tiling(128, 128, 8), 8, 8), *small]
+    return small if problem.a.dtype.bits > 32 else [Scalars(Tiling(64, 128, 16), 8, 8), *small]
 
 
 def _fits(multiplier: Multiplier, problem: Problem) -> bool:
@@ -261,28 +279,35 @@ def _fits(multiplier: Multiplier, problem: Problem) -> bool:
     for access, outputs in zip(accesses_of(problem), tiling[:2], strict=True):
         dtype, along_terms = multiplier.layout(problem.a.dtype, access)
         nbytes += math.prod(_padded((tiling.depth, outputs), dtype, along_terms)) * dtype.itemsize
-    return nbytes <= limits.max_shared_bytes and multiplier.units <= limits.max_cube_dim
+    return (
+        multiplier.places * nbytes <= limits.max_shared_bytes
+        and multiplier.units <= limits.max_cube_dim
+    )
+
+
+def _busy_count(multiplier: Multiplier, problem: Problem) -> int:
+    """How many cubes keep the device busy."""
+    return problem.multiprocessors * max(1, _BUSY_UNITS // multiplier.units)
 
 
 def _choose(problem: Problem) -> Multiplier:
-    """The largest tiles that are mostly full, and that keep the device busy."""
+    """The largest tiles that are mostly full, and that are enough."""
     (m, n, k), candidates = problem.sizes, [x for x in _multipliers(problem) if _fits(x, problem)]
     for multiplier in candidates:
         rows, columns, _ = multiplier.tiling
         is_full = 2 * m > rows and 2 * n > columns
         cubes = tile_count(problem.out.shape, multiplier.tiling) * max(1, k // _WORTH_SPLITTING)
-        if is_full and 4 * cubes >= 3 * problem.multiprocessors:
+        if is_full and 4 * cubes >= 3 * _busy_count(multiplier, problem):
             return multiplier
     return candidates[-1]
 
 
-def plan(problem: Problem, multiplier: Multiplier | None = None) -> Run:
-    chosen = multiplier or _choose(problem)
-    tiling, accesses = chosen.tiling, accesses_of(problem)
-    cubes = problem.multiprocessors * max(1, _TILE_AREA // (tiling.rows * tiling.columns)) ** 0.5
+def plan(problem: Problem) -> Run:
+    chosen, accesses = _choose(problem), accesses_of(problem)
+    tiling, cubes = chosen.tiling, _busy_count(chosen, problem)
     return with_splits(
         problem,
-        splits_for(problem, tiling, int(cubes), least_steps=_LEAST_TERMS // tiling.depth),
+        splits_for(problem, tiling, cubes, least_steps=_LEAST_TERMS // tiling.depth),
         lambda shape, epilogue: _kernel(chosen, accesses, epilogue)[
             tile_count(shape, tiling), chosen.units
         ],

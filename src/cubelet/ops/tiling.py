@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 
 import cubelet as cb
 from cubelet.ir.types import DType
+from cubelet.ops.plans import viewer
 from cubelet.runtime.device import Device
 from cubelet.runtime.strides import Shape
 from cubelet.runtime.tensor import Form, allocate, form_of
@@ -81,6 +82,10 @@ class Tile(NamedTuple):
 
 def reshown(form: Form, shape: Sequence[int], strides: Sequence[int]) -> Form:
     return form_of(form.device, form.dtype, tuple(shape), tuple(strides), form.writable)
+
+
+def view_of(old: Any, new: Any) -> Callable[[Any], Any]:
+    return viewer(old, new.shape, new.strides) if isinstance(old, Form) else lambda number: number
 
 
 def sum_type(dtype: DType) -> DType:
