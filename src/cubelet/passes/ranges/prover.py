@@ -7,6 +7,7 @@ What is left is true outright, or is a condition that the launcher can test.
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -18,6 +19,9 @@ from cubelet.passes.ranges.polynomial import Polynomial
 
 # These keep each proof, and so the pass, short. A proof that hits one fails, and its check stays.
 _STEPS, _DEPTH, _RECENT_FACTS = 160, 14, 6
+# Unrolled code asks much the same many times over. Where only a fold is at stake, a goal that has
+# failed this often, but for its constant, gets few steps.
+_PATIENCE, _FEW_STEPS = 4, 4
 
 
 class Prover:
@@ -26,6 +30,7 @@ class Prover:
         self.assumptions = Assumptions(self.atoms, holds)
         self._host_facts: list[Form] = []
         self._undo: list[Callable[[], Any]] = []
+        self._failures: Counter[object] = Counter()
         self._steps = self._depth = 0
         self._assuming = self._rounding = self._skipped_rounding = False
 
@@ -80,8 +85,10 @@ class Prover:
     def prove(self, goal: Polynomial, assuming: bool = True) -> Needs | None:
         """What `goal >= 0` needs, all of which holds in this launch; `None` if it is unproven.
         Unless `assuming`, only what the facts themselves need may be asked of the launch."""
+        is_fold = not self._depth and not assuming
+        family = (goal - goal.constant).frozen() if is_fold else None
         if not self._depth:
-            self._steps = _STEPS
+            self._steps = _FEW_STEPS if is_fold and self._failures[family] >= _PATIENCE else _STEPS
         outer = self._assuming, self._rounding, self._skipped_rounding
         self._assuming, self._rounding, self._skipped_rounding = assuming, False, False
         needs = self._met(self._search(goal, ()))
@@ -89,6 +96,8 @@ class Prover:
             self._rounding = True
             needs = self._met(self._search(goal, ()))
         self._assuming, self._rounding, self._skipped_rounding = outer
+        if is_fold and needs is None:
+            self._failures[family] += 1
         return needs
 
     def _met(self, needs: Needs | None) -> Needs | None:
