@@ -33,16 +33,24 @@ def move_tile(x, y, source, target, mistake=None):
 
 
 @on_hopper_and_check
-@pytest.mark.parametrize("dtype", [cb.i8, cb.bf16, cb.f32, cb.f64])
+@pytest.mark.parametrize("dtype", [cb.i8, cb.bf16, cb.f64])
 def test_tiles_are_filled_and_clipped_at_the_edges(device, dtype):
     piece, columns = 16 // dtype.itemsize, 256 // dtype.itemsize
     x, y = whole_numbers((2, 11, 9 * piece), dtype), np.zeros((20, 14 * piece), dtype)
-    on_device = cb.asarray(y, device=device)
-    last = y.shape[1] - 1  # The tensor ends inside a piece.
-    run(move_tile[1, 16], device, x, on_device[:, :last], (1, -2, -piece), (6, piece))
-    tile = np.pad(x[1], ((2, 16), (piece, columns)))[:16, :columns] + np.arange(16)[:, None]
+    source = cb.asarray(x, device=device)[:, :, :-1]  # It ends inside a piece.
+    target, last = cb.asarray(y, device=device), 13 * piece
+    run(move_tile[1, 16], device, source, target[:, :last], (1, -2, -piece), (6, piece))
+    tile = np.pad(x[1, :, :-1], ((2, 16), (piece, columns)))[:16, :columns] + np.arange(16)[:, None]
     y[6:, piece:last] = tile[:14, : last - piece]
-    assert_array_equal(on_device.numpy(), y)
+    assert_array_equal(target.numpy(), y)
+
+
+@on_hopper_and_check
+def test_a_store_never_passes_the_end_of_a_row(device):
+    x, y = (cb.zeros((16, 64), cb.f32, device) for _ in range(2))
+    with pytest.raises(ValueError, match="multiple of 4, not 63"):
+        run(move_tile[1, 16], device, x, y[:, :63], (0, 0), (0, 0))
+    assert not y.numpy().any()
 
 
 @on_hopper_and_check

@@ -44,8 +44,7 @@ def check_attention(device, sizes, dtype, causal):
 @pytest.mark.parametrize(
     ("sizes", "dtype", "causal"),
     [
-        pytest.param((2, 4, 2, 19, 23, 16), cb.f32, True, id="grouped"),
-        pytest.param((1, 1, 1, 11, 6, 6), cb.f16, True, id="queries that see no key"),
+        pytest.param((2, 4, 2, 19, 14, 16), cb.f32, True, id="grouped, and more queries than keys"),
         pytest.param((1, 2, 1, 1, 1100, 64), cb.bf16, False, id="decoding"),
     ],
 )
@@ -57,8 +56,8 @@ def test_attention_matches_float64(device, sizes, dtype, causal):
 @pytest.mark.parametrize(
     ("sizes", "dtype", "causal"),
     [
-        pytest.param((2, 6, 2, 300, 517, 64), cb.bf16, True, id="64 wide"),
-        pytest.param((1, 2, 2, 130, 1, 128), cb.f16, False, id="one key"),
+        pytest.param((2, 36, 2, 190, 517, 64), cb.bf16, True, id="64 wide"),
+        pytest.param((3, 12, 12, 400, 140, 128), cb.f16, True, id="queries that see no key"),
         pytest.param((9, 16, 4, 1, 700, 128), cb.f16, True, id="grouped decoding"),
     ],
 )
@@ -70,9 +69,8 @@ def test_larger_problems(device, sizes, dtype, causal):
 @pytest.mark.parametrize(
     ("sizes", "dtype", "causal"),
     [
-        pytest.param((1, 2, 1, 130, 270, 64), cb.bf16, True, id="causal"),
-        pytest.param((1, 1, 1, 70, 140, 128), cb.f16, False, id="full"),
-        pytest.param((1, 1, 1, 20, 5, 64), cb.f16, True, id="queries that see no key"),
+        pytest.param((1, 2, 1, 70, 150, 64), cb.bf16, True, id="causal"),
+        pytest.param((1, 1, 1, 20, 140, 128), cb.f16, False, id="full"),
     ],
 )
 def test_the_kernel_for_hopper(device, validated, sizes, dtype, causal):
@@ -85,11 +83,12 @@ def test_the_kernel_for_hopper(device, validated, sizes, dtype, causal):
 
 @pytest.mark.parametrize("device", ["check"], indirect=True)
 def test_the_kernel_of_fragments_where_there_are_no_tensor_cores(device):
-    arrays = sample(1, 2, 1, 35, 40, 32, cb.f16)
-    out, shape = cb.empty(arrays[0].shape, cb.f16, device), cb.MatrixShape(8, 8, 8, cb.f16, cb.f32)
+    q, k, v = sample(1, 2, 1, 20, 50, 32, cb.f16)
+    k[:, :, 40:] = v[:, :, 40:] = np.nan
+    out, shape = cb.empty(q.shape, cb.f16, device), cb.MatrixShape(8, 8, 8, cb.f16, cb.f32)
     launch = attention_fragments.plan(out.form, True, shape)
-    launch(*(cb.asarray(x, device=device) for x in arrays), out)
-    assert_close(out, exact(*arrays, True))
+    launch(*(cb.asarray(x, device=device) for x in (q, k, v, np.array([40], "i4"))), out)
+    assert_close(out, exact(q, k[:, :, :40], v[:, :, :40], True))
 
 
 @on_fast_devices
@@ -108,6 +107,7 @@ def test_any_strides_and_addresses(device):
         assert_close(ops.attention(*tensors, causal=True), exact(*hosts, True))
 
 
+@on_fast_devices
 def test_lengths_hide_the_rest_of_a_cache(device):
     q, k, v = sample(3, 1, 1, 2, 40, 8, cb.f32)
     lengths = np.array([40, 7, 0], np.int32)

@@ -16,6 +16,7 @@ from cubelet.frontend.casts import storable
 from cubelet.frontend.context import current
 from cubelet.frontend.values import Value
 from cubelet.ir import ops
+from cubelet.ir.async_ops import READ_ADDRESS
 from cubelet.ir.builder import Values
 from cubelet.ir.core import Op
 from cubelet.ir.fold import constant_of
@@ -146,7 +147,7 @@ class MmaLayout(UnitLayout):
         for coordinate, stride in ((line, line_stride), (place, place_stride)):
             within = b.emit(ops.ADD, within, b.emit(ops.MUL, coordinate, stride))
         offset = b.emit(ops.ADD, within, tile.offset)
-        address = b.emit(ptx_ops.READ_ADDRESS, offset, tile.guard, attr=tile.memory)
+        address = b.emit(READ_ADDRESS, offset, tile.guard, attr=tile.memory)
         count = len(blocks)
         template = (
             f"ldmatrix.sync.aligned.m8n8.x{count}{'.trans' * transposed}.shared.b16 "

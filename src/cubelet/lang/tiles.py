@@ -172,6 +172,12 @@ def store_tile(tile: Tile, x: Any, corner: Any) -> None:
         is_natural = b.emit(ops.LE, b.const(0, I32), start)
         context.check(is_natural, IndexFault, "a tile cannot be stored at index {}", start)
         guard = b.emit(ops.AND, guard, is_natural)
+    # The engine clips only whole pieces, so it would write past the end of any other row.
+    piece, length = PIECE_BYTES // tile.dtype.itemsize, index_op(x.shape[-1])
+    ends_evenly = are_multiples([length], piece)
+    message = f"tiles are stored in rows whose length is a multiple of {piece}, not {{}}"
+    context.check(ends_evenly, ValueFault, message, length)
+    guard = b.emit(ops.AND, guard, ends_evenly)
     x.mark_written()
     to = b.emit(async_ops.WRITE_ADDRESS, index_op(0), b.true, attr=x.memory)
     source = tile.address(async_ops.READ_ADDRESS)

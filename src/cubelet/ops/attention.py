@@ -34,19 +34,18 @@ def _plan(q: Form, k: Form, v: Form, lengths: Any, causal: bool) -> Plan:
     results = [(q.shape, q.dtype)]
     if 0 in q.shape:
         return Plan(results, lambda *tensors: None)
-    in_scalars = attention_scalars.plan(q, k, causal)
-    if isinstance(lengths, Form):
-        return Plan(results, in_scalars)
-    in_groups = _plan_groups(q, k, v, causal) if q.device.target.language == "ptx" else None
     in_fragments = attention_fragments.plan(q, causal) if q.shape[2] >= _MANY_QUERIES else None
+    portable = in_fragments or attention_scalars.plan(q, k, causal)
+    is_plain = q.device.target.language == "ptx" and not isinstance(lengths, Form)
+    in_groups = _plan_groups(q, k, v, causal) if is_plain else None
+    if in_groups is None:
+        return Plan(results, portable)
 
     def run(q: Any, k: Any, v: Any, lengths: None, out: Any) -> None:
-        if in_groups and not (q.address | k.address | v.address | out.address) % ALIGNMENT:
-            in_groups(q, k, v, out)
-        elif in_fragments:
-            in_fragments(q, k, v, out)
+        if (q.address | k.address | v.address | out.address) % ALIGNMENT:
+            portable(q, k, v, lengths, out)
         else:
-            in_scalars(q, k, v, lengths, out)
+            in_groups(q, k, v, out)
 
     return Plan(results, run)
 

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from typing import Any
 
 import cubelet as cb
-from cubelet.ops.attention_softmax import HIDDEN, last_visible, no_keys
+from cubelet.ops.attention_softmax import HIDDEN, counted_keys, last_visible, no_keys
 from cubelet.runtime.tensor import Form
 
 _PLANES, _KEYS = 4, 32
@@ -19,7 +19,7 @@ _PADDING = 8  # Keeps the rows of a fragment in different banks.
 
 
 def plan(q: Form, causal: bool, shape: cb.MatrixShape | None = None) -> Callable[..., None] | None:
-    """A launch on `(q, k, v, out)`; `None` if the device has no product that suits."""
+    """A launch on `(q, k, v, lengths, out)`; `None` if the device has no product that suits."""
     (batch, heads, length, width), limits = q.shape, q.device.limits
     shapes = [shape] if shape else q.device.target.matrix_shapes
     fitting = [
@@ -60,14 +60,15 @@ def _kernel(width: int, causal: bool, s: cb.MatrixShape) -> cb.Kernel:
     rows = _PLANES * s.m
 
     @cb.kernel
-    def attention_in_fragments(q: Any, k: Any, v: Any, out: Any) -> None:
+    def attention_in_fragments(q: Any, k: Any, v: Any, lengths: Any, out: Any) -> None:
         staged = cb.shared((max(rows, 2 * _KEYS), width + _PADDING), q.dtype, 16)
         scores = cb.shared((_PLANES, s.m, _KEYS + _PADDING), cb.f32, 16)[cb.PLANE_POS]
         weights = cb.shared((_PLANES, s.m, _KEYS + _PADDING), q.dtype, 16)[cb.PLANE_POS]
         fadings = cb.shared((_PLANES, s.m, s.n), cb.f32, 16)[cb.PLANE_POS]
-        (_, heads, length, _), key_count = q.shape, k.shape[2]
+        _, heads, length, _ = q.shape
         rest, place = divmod(cb.CUBE_POS, cb.cdiv(length, rows))
         batch, head = divmod(rest, heads)
+        key_count = counted_keys(k, lengths, batch)
         shared_head, sharers = head // (heads // k.shape[1]), cb.PLANE_DIM // s.m
         sharer, row = cb.UNIT_POS_PLANE % sharers, cb.UNIT_POS_PLANE // sharers
         query = place * rows + cb.PLANE_POS * s.m + row
@@ -87,8 +88,8 @@ def _kernel(width: int, causal: bool, s: cb.MatrixShape) -> cb.Kernel:
         end = last_visible(place * rows + (rows - 1), length, key_count, causal) + 1
         for first in range(0, end, _KEYS):
             cb.sync_cube()
-            _stage(staged, 0, _KEYS, k[batch, shared_head], first, width)
-            _stage(staged, _KEYS, _KEYS, v[batch, shared_head], first, width)
+            _stage(staged, 0, _KEYS, k[batch, shared_head, :key_count], first, width)
+            _stage(staged, _KEYS, _KEYS, v[batch, shared_head, :key_count], first, width)
             cb.wait_copies()
             cb.sync_cube()
             for key in cb.unroll(range(0, _KEYS, s.n)):

@@ -18,6 +18,7 @@ from cubelet.ops.attention_softmax import (
     Softmax,
     across,
     add,
+    counted_keys,
     last_visible,
     merged,
     no_keys,
@@ -101,10 +102,7 @@ def _kernel(width: int, causal: bool, teams: _Teams) -> cb.Kernel:
         row_count = group * length
         rest, place = divmod(cb.CUBE_POS_X, cb.cdiv(row_count, cube_rows))
         batch, shared_head = divmod(rest, k.shape[1])
-        key_count = k.shape[2]
-        if lengths is not None:
-            assert 0 <= lengths[batch] <= key_count, "a length is negative or past the last key"
-            key_count = cb.index(cb.clamp(lengths[batch], 0, key_count))
+        key_count = counted_keys(k, lengths, batch)
         team, lane = divmod(cb.UNIT_POS, teams.units) if teams.units > 1 else (cb.UNIT_POS, 0)
         if teams.units == cb.CUBE_DIM:
             team, lane = 0, cb.UNIT_POS
@@ -160,8 +158,8 @@ def _kernel(width: int, causal: bool, teams: _Teams) -> cb.Kernel:
                 lines = [read(values[number], at) for number in numbers]
                 for row, (_, weights, fading) in enumerate(steps):
                     for i in cb.unroll(range(run)):
-                        column = [line[i] for line in lines]
-                        sums[row, at, i] = _dot(weights, column, sums[row, at, i] * fading)
+                        terms = [line[i] for line in lines]
+                        sums[row, at, i] = _dot(weights, terms, sums[row, at, i] * fading)
 
         def hand_over(row: int, take: Callable[[Any, Any], None]) -> None:
             for at in runs:

@@ -62,6 +62,15 @@ def merged(parts: Any, column: Any) -> tuple[Softmax, Any]:
 
 
 @cb.func
+def counted_keys(k: Any, lengths: Any, batch: Any) -> Any:
+    if lengths is None:
+        return k.shape[2]
+    length = cb.index(lengths[batch])
+    assert 0 <= length <= k.shape[2], "a length is negative or past the last key"
+    return cb.clamp(length, 0, k.shape[2])
+
+
+@cb.func
 def last_visible(query: Any, queries: Any, keys: Any, causal: bool) -> Any:
     """The last key that a query sees. The last query lines up with the last key."""
     return keys - max(queries - query, 1) if causal else keys - 1

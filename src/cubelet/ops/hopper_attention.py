@@ -17,15 +17,9 @@ from cubelet.ops.attention_softmax import HIDDEN, Softmax, last_visible, no_keys
 from cubelet.ops.hopper_pipeline import Ring, counter, has_tiles, outboxes, panel_of, ring, send
 from cubelet.runtime.tensor import Form
 
-_STAGES, _SHARERS = 2, 4
+_STAGES, _KEYS, _SHARERS = 2, 128, 4
 # What a block of keys takes on an H100, in nanoseconds, by width and consumers.
 _BLOCK_TIMES = {64: {1: 900, 2: 1250, 3: 1550}, 128: {1: 1100, 2: 1600}}
-
-
-class Blocking(NamedTuple):
-    consumers: int
-    keys: int
-    takes_turns: bool = True
 
 
 class _Task(NamedTuple):
@@ -35,31 +29,17 @@ class _Task(NamedTuple):
     blocks: Any
 
 
-def plan(
-    q: Form, k: Form, v: Form, causal: bool, blocking: Blocking | None = None
-) -> Callable[..., None] | None:
+def plan(q: Form, k: Form, v: Form, causal: bool) -> Callable[..., None] | None:
     """A launch on `(q, k, v, out)`, whose addresses must be aligned; `None` if there is none."""
     batch, heads, length, width = q.shape
     is_able = "group_mma" in q.device.target.features and q.dtype in (cb.f16, cb.bf16)
     if not (is_able and width in _BLOCK_TIMES and all(map(has_tiles, (q, k, v)))):
         return None
-    blocking = blocking or _choose(q)
-    tasks = batch * heads * cb.cdiv(length, blocking.consumers * GROUP_ROWS)
-    cubes = min(tasks, q.device.limits.multiprocessors)
-    return _kernel(width, causal, blocking)[cubes, (blocking.consumers + 1) * GROUP_DIM]
-
-
-def _choose(q: Form) -> Blocking:
-    """The blocking whose slowest cube ends first."""
-    batch, heads, length, width = q.shape
-
-    def time(consumers: int) -> int:
-        tasks = batch * heads * cb.cdiv(length, consumers * GROUP_ROWS)
-        waves: int = cb.cdiv(tasks, q.device.limits.multiprocessors)
-        return waves * _BLOCK_TIMES[width][consumers]
-
-    consumers = min(_BLOCK_TIMES[width], key=time)
-    return Blocking(consumers, 128, consumers > 2)
+    cores, times = q.device.limits.multiprocessors, _BLOCK_TIMES[width]
+    tasks = {groups: batch * heads * cb.cdiv(length, groups * GROUP_ROWS) for groups in times}
+    consumers = min(times, key=lambda groups: cb.cdiv(tasks[groups], cores) * times[groups])
+    cubes = min(tasks[consumers], cores)
+    return _kernel(width, causal, consumers)[cubes, (consumers + 1) * GROUP_DIM]
 
 
 @cb.func
@@ -93,15 +73,14 @@ def _scaled(matrix: cb.GroupMatrix, factors: Sequence[Any]) -> list[list[Any]]:
 
 
 @functools.lru_cache(maxsize=64)
-def _kernel(width: int, causal: bool, blocking: Blocking) -> cb.Kernel:
-    consumers, block, takes_turns = blocking
-    rows = consumers * GROUP_ROWS
+def _kernel(width: int, causal: bool, consumers: int) -> cb.Kernel:
+    rows, takes_turns = consumers * GROUP_ROWS, consumers > 1
 
     @cb.kernel(fast_math=True)
     def attention_in_groups(q: Any, k: Any, v: Any, out: Any) -> None:
         queries = cb.shared_tiles(1, (rows, width), q.dtype)
-        keys = cb.shared_tiles(_STAGES, (block, width), q.dtype)
-        values = cb.shared_tiles(_STAGES, (block, width), q.dtype)
+        keys = cb.shared_tiles(_STAGES, (_KEYS, width), q.dtype)
+        values = cb.shared_tiles(_STAGES, (_KEYS, width), q.dtype)
         boxes = outboxes(consumers, out.dtype)
         q_ring = ring(1, 1, consumers)
         k_ring, v_ring = ring(_STAGES, 1, consumers), ring(_STAGES, 1, consumers)
@@ -121,7 +100,7 @@ def _kernel(width: int, causal: bool, blocking: Blocking) -> cb.Kernel:
             rest, place = divmod(number, down)
             top = (down - 1 - place) * rows
             last = last_visible(top + (rows - 1), length, key_count, causal)
-            return _Task(rest // heads, rest % heads, top, max(last, 0) // block + 1)
+            return _Task(rest // heads, rest % heads, top, max(last, 0) // _KEYS + 1)
 
         own_laps = range(laps - (number_in(laps - 1) >= count))
 
@@ -130,11 +109,11 @@ def _kernel(width: int, causal: bool, blocking: Blocking) -> cb.Kernel:
             for lap in own_laps:
                 batch, head, top, blocks = task_of(number_in(lap))
                 shared = (batch, head // (heads // k.shape[1]))
-                _fetch(k_ring, step, keys, k, (*shared, (blocks - 1) * block, 0))
+                _fetch(k_ring, step, keys, k, (*shared, (blocks - 1) * _KEYS, 0))
                 _fetch(q_ring, lap, queries, q, (batch, head, top, 0))
-                for first in range((blocks - 1) * block, -1, -block):
+                for first in range((blocks - 1) * _KEYS, -1, -_KEYS):
                     if first > 0:
-                        _fetch(k_ring, step + 1, keys, k, (*shared, first - block, 0))
+                        _fetch(k_ring, step + 1, keys, k, (*shared, first - _KEYS, 0))
                     _fetch(v_ring, step, values, v, (*shared, first, 0))
                     step += 1
 
@@ -165,16 +144,16 @@ def _kernel(width: int, causal: bool, blocking: Blocking) -> cb.Kernel:
                 pass_turn()
                 scores = cb.group_wait(scores)
                 k_ring.release(step)
-                seen = _hide(scores.rows, [last - (blocks - 1) * block for last in lasts])
+                seen = _hide(scores.rows, [last - (blocks - 1) * _KEYS for last in lasts])
                 states, weights, _ = _weigh([no_keys(), no_keys()], seen, width)
                 factor, total = weights.cast(q.dtype), cb.group_zeros(width)
-                for first in range((blocks - 2) * block, -1, -block):
+                for first in range((blocks - 2) * _KEYS, -1, -_KEYS):
                     scores = start_scores(step + 1)
                     total = cb.group_mma(factor, values[v_ring.take(step)], total)
                     pass_turn()
                     seen = [list(row) for row in cb.group_wait(scores, pending=1).rows]
                     k_ring.release(step + 1)
-                    if causal and first + (block - 1) > all_see:
+                    if causal and first + (_KEYS - 1) > all_see:
                         seen = _hide(seen, [last - first for last in lasts])
                     states, weights, fadings = _weigh(states, seen, width)
                     total = cb.group_wait(total)

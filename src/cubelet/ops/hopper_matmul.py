@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import cubelet as cb
 from cubelet.ir.async_ops import GROUP_DIM, GROUP_ROWS, PANEL_BYTES, PIECE_BYTES
 from cubelet.ops.hopper_pipeline import counter, has_tiles, outboxes, panel_of, ring, send
+from cubelet.ops.matmul_operands import transposed
 from cubelet.ops.plans import dense_form, viewer
 from cubelet.ops.tiling import (
     Epilogue,
@@ -23,7 +24,6 @@ from cubelet.ops.tiling import (
     Tiling,
     finish,
     locate,
-    reshown,
     splits_for,
     sum_type,
     tile_count,
@@ -77,6 +77,7 @@ def plan(problem: Problem, schedule: Schedule | None = None) -> Run | None:
     def launcher(shape: Shape, epilogue: Epilogue) -> Run:
         dtype = problem.out.dtype if chosen.splits == 1 else sum_type(a.dtype)
         is_tiled = dtype in (cb.f16, cb.bf16, cb.f32)
+        is_tiled &= shape[-1] * dtype.itemsize % PIECE_BYTES == 0
         is_tiled &= has_tiles(dense_form(a.device, dtype, shape))
         clusters = max(1, problem.multiprocessors // chosen.cluster)
         cubes = min(tile_count(shape, chosen.tiling), clusters) * chosen.cluster
@@ -96,10 +97,7 @@ def plan(problem: Problem, schedule: Schedule | None = None) -> Run | None:
 
 def _as_stored(form: Form) -> tuple[Form, bool]:
     """The operand with its stride of one last, and whether that transposed it."""
-    if form.strides[-1] == 1:
-        return form, False
-    shape, strides = ((*each[:-2], each[-1], each[-2]) for each in (form.shape, form.strides))
-    return reshown(form, shape, strides), True
+    return (form, False) if form.strides[-1] == 1 else (transposed(form), True)
 
 
 def _choose(problem: Problem) -> Schedule:

@@ -2,7 +2,7 @@
 
 A new instruction needs no change to the generator: emit `COLLECTIVE` or `ORDERED` through
 `Builder.emit_results`, with an `Assembly` as its attr. To name memory, pass it the value of
-`READ_ADDRESS` or `WRITE_ADDRESS`, which tell the passes what is touched.
+`ir.async_ops.READ_ADDRESS` or `WRITE_ADDRESS`, which tell the passes what is touched.
 """
 
 from __future__ import annotations
@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from cubelet.ir import async_ops, ops
+from cubelet.ir import ops
 from cubelet.ir.core import Effect
 from cubelet.ir.types import U32
 
@@ -35,7 +35,6 @@ def _side_by_side(*operands: Any) -> Any:
 COLLECTIVE = ops.define("ptx_collective", Effect.PLANE, ops.no_value)
 # Stays in order with every access to memory, and with the other ops here.
 ORDERED = ops.define("ptx_ordered", Effect.WRITE, ops.no_value)
-READ_ADDRESS, WRITE_ADDRESS = async_ops.READ_ADDRESS, async_ops.WRITE_ADDRESS
 # attr: a type of 8 or 16 bits. Its register values, stored side by side in a u32, the first lowest.
 PACK = ops.define(
     "ptx_pack", Effect.PURE, lambda args, attr: U32, meaning=_side_by_side, exact=False
