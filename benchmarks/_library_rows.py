@@ -164,7 +164,7 @@ ROWS = (
         F32,
         (128 * M,),
         1,
-        lambda x: ops.random.normal(x.shape, 1, device=x.device),
+        lambda x: ops.random.normal(x.shape, 1, device=cb.from_dlpack(x).device),
         torch.randn_like,
         lambda xp, x: xp.random.default_rng(1).standard_normal(x.shape, xp.float32),
     ),

@@ -98,7 +98,7 @@ def start_workers(rows: Sequence[Row], stack: ExitStack) -> dict[tuple[str, str]
 
     @cache
     def worker(contender: str, number: int) -> Executor:
-        return stack.enter_context(ProcessPoolExecutor(1, multiprocessing.get_context("spawn")))
+        return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
 
     workers = {}
     for number, row in enumerate(rows):
@@ -108,6 +108,8 @@ def start_workers(rows: Sequence[Row], stack: ExitStack) -> dict[tuple[str, str]
         if row.array and row.work != "top 64":  # CuPy's argpartition is a whole sort.
             wanted["CuPy"] = number % 3
         workers |= {(each, row.name): worker(each, which) for each, which in wanted.items()}
+    for each in set(workers.values()):  # Each takes a while to end, so all are told at once.
+        stack.callback(each.shutdown, wait=False, cancel_futures=True)
     return workers
 
 

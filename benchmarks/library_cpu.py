@@ -1,5 +1,8 @@
 """`cubelet.ops` on the CPU: the rows of `library` at an eighth of the size, beside NumPy and torch.
 
+Cubelet is given torch's tensors, so it too pays for the page faults of each new result. Its own
+tensors come from a pool, as its random numbers always do.
+
 `python -m benchmarks.library_cpu sum softmax shapes` chooses rows, and the random shapes.
 """
 
@@ -19,22 +22,33 @@ from benchmarks.harness import Result, best_times, geometric_mean
 
 
 def run(words: Sequence[str] = ()) -> Iterator[Result]:
-    results = []
+    results, pooled = [], []
     for row in chosen(words):
         row = replace(row, shape=(row.shape[0] // 8, *row.shape[1:]))
         inputs = row.inputs("cpu")
         ours = partial(row.ours, *map(cb.from_dlpack, inputs))
         row.check(ours(), inputs)
-        works = {"Cubelet": ours, "torch": partial(row.torch, *inputs)}
+        works = {
+            "pooled": ours,
+            "ours": partial(row.ours, *inputs),
+            "torch": partial(row.torch, *inputs),
+        }
         if row.array:
             works["NumPy"] = partial(row.array, np, *(x.numpy() for x in inputs))
         # Apart, since torch's idle threads spin for a while after each call.
         times = {name: best_times(work, rounds=3)[0] for name, work in works.items()}
-        seconds, best = times.pop("Cubelet"), min(times, key=times.__getitem__)
-        results.append(Result(row.name, seconds, best, times[best]))
+        own, seconds, best = (
+            times.pop("pooled"),
+            times.pop("ours"),
+            min(times, key=times.__getitem__),
+        )
+        pooled.append(Result(row.name, own, "the better", times[best]))
+        note = f"{pooled[-1].ratio:.2f}x on Cubelet's tensors"
+        results.append(Result(row.name, seconds, best, times[best], note=note))
         yield results[-1]
     if results:
         yield replace(geometric_mean("geometric mean", results, 2), peer_name="the better")
+        yield geometric_mean("geometric mean on Cubelet's tensors", pooled)
     if not words or "shapes" in words:
         yield from shapes(cb.device("cpu"), 2 * M)
 

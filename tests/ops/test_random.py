@@ -40,7 +40,7 @@ def test_kernels_and_devices_draw_the_same_numbers(device, dtype):
     np.testing.assert_array_equal(flat.numpy(), random.uniform(201, SEED, dtype, "cpu").numpy())
     expected = random.normal(201, 5, dtype, "cpu").numpy()
     for result in (bell, random.normal(201, 5, dtype, device)):
-        np.testing.assert_allclose(result.numpy(), expected, 2e-6 if dtype is cb.f32 else 1e-12)
+        np.testing.assert_allclose(result.numpy(), expected, 0, 2e-6 if dtype is cb.f32 else 1e-12)
 
 
 @pytest.mark.parametrize("dtype", [cb.f32, cb.f64])

@@ -203,9 +203,15 @@ def stable(function: Any) -> Any:
     return _functions[key]
 
 
+def shows_as(form: Form, shape: Shape, strides: Shape) -> bool:
+    """Whether a kernel could tell no difference. The stride of an axis of one means nothing."""
+    steps = zip(shape, strides, form.strides, strict=False)
+    return shape == form.shape and all(length == 1 or a == b for length, a, b in steps)
+
+
 def viewer(form: Form, shape: Shape, strides: Shape) -> Callable[[Tensor], Tensor]:
     """A cheap function that shows tensors of `form` under another shape and strides."""
-    if (shape, strides) == (form.shape, form.strides):
+    if shows_as(form, shape, strides):
         return lambda tensor: tensor
     new = form_of(form.device, form.dtype, shape, strides, form.writable)
     return lambda tensor: Tensor(new, tensor.address, tensor.buffer, tensor.owner)

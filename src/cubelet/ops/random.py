@@ -24,9 +24,9 @@ _ROUNDS = 10
 _MULTIPLIERS = (0xD2511F53, 0xCD9E8D57)
 _KEY_STEPS = (0x9E3779B9, 0xBB67AE85)
 _SIGNIFICANT_BITS: dict[cb.DType, int] = {cb.bf16: 8, cb.f16: 11, cb.f32: 24, cb.f64: 53}
-# Taylor's series, which up to an eighth of a turn are good to the last bit of an f32.
-_SINE = tuple((-1) ** k / math.factorial(2 * k + 1) for k in range(5))
-_COSINE = tuple((-1) ** k / math.factorial(2 * k) for k in range(5))
+# sin(pi / 2 * t) / t and cos(pi / 2 * t) in t * t, within 5e-8: Chebyshev's interpolants on [0, 1].
+_SINE = (1.57079632, -0.64596376, 0.0796899183, -0.00467414384, 0.000151671704)
+_COSINE = (0.999999953, -1.2336982, 0.253650674, -0.0208105152, 0.000858134467)
 _LOGARITHM = tuple(-2 * coefficient for coefficient in (1, *LOG[cb.f32]))
 _BITS_OF_ROOT_HALF = 0x3F3504F3
 # A unit of a GPU works out the keys of the rounds once for this many blocks.
@@ -105,16 +105,12 @@ def _normal_block(words: Sequence[Any], dtype: cb.DType) -> list[Any]:
 
 @cb.func
 def _normal_pair(size: Any, direction: Any) -> tuple[Any, Any]:
-    """The two lowest bits of `direction` choose a quarter of the circle, and the rest the angle
-    from its middle, so that no argument needs reducing. The radius reaches 6.7."""
-    square = _squared_radius(cb.f32(size | 1))
-    radius = square * cb.rsqrt(square)
-    angle = cb.f32(cb.i32(direction)) * (math.pi / 4 * 2.0**-31)
-    radius = cb.select(direction & 1 != 0, -radius, radius)
-    sine = radius * angle * _polynomial(angle * angle, _SINE)
-    cosine = radius * _polynomial(angle * angle, _COSINE)
-    is_turned = direction & 2 != 0
-    return cb.select(is_turned, sine, cosine), cb.select(is_turned, cosine, sine)
+    """The lowest bit of `direction` chooses a half of the circle, and the rest the angle from its
+    middle, so that no argument needs reducing. The radius reaches 6.7."""
+    square, angle = _squared_radius(cb.f32(size | 1)), cb.f32(cb.i32(direction)) * 2.0**-31
+    radius = cb.bitcast(cb.bitcast(square * cb.rsqrt(square), cb.u32) + (direction << 31), cb.f32)
+    cosine, sine = _polynomial(angle * angle, _COSINE), angle * _polynomial(angle * angle, _SINE)
+    return radius * cosine, radius * sine
 
 
 @cb.func

@@ -65,9 +65,8 @@ def shape_rows(shape: Shape, dtype: cb.DType, device: cb.Device) -> Shaping:
         along = 1 if length <= 8 else min(length, device.limits.plane_dim)
         depth = min(length // along, 8 if along == 1 else 4)
     else:
-        vector = ACCESS_BYTES // dtype.itemsize
-        # Two units side by side take whole sectors of memory.
-        depth = min(length, max(vector, length // 2), _BYTES_IN_FLIGHT // dtype.itemsize, 32)
+        sector = 2 * ACCESS_BYTES // dtype.itemsize
+        depth = min(length, max(sector, length // 2), _BYTES_IN_FLIGHT // dtype.itemsize, 32)
         is_few = rows * length <= cube_dim(device) * depth * _UNSPLIT_PASSES * 4
         along = min(length // depth, cube_dim(device, largest=is_few))
     tiling = Tiling(along, depth, is_ragged=shape[-1] * dtype.itemsize % ACCESS_BYTES != 0)

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from cubelet.ops.layouts import merge_axes
-from cubelet.ops.plans import allocator, dense_form, viewer
+from cubelet.ops.plans import allocator, dense_form, shows_as, viewer
 from cubelet.ops.reducers import Reducer
 from cubelet.ops.stages import Step, launch_of, shape_columns, shape_rows
 from cubelet.runtime.strides import Shape, dense_strides
@@ -78,36 +79,33 @@ def _plan_from(
     left: Shape = (*shape[:at], shaping.parts, *shape[len(shape) + at + 1 :])
     is_last = all(step or n == 1 for n, step in zip(left, result_strides, strict=True))
     launch = launch_of(Step(reducer, is_first, is_last), shaping, at == -1)
-    passes, views = shaping.passes, [viewer(form, shape, strides) for form in sources]
+    passes, count = shaping.passes, len(sources)
+    source, *others = (viewer(form, shape, strides) for form in sources)
+    if is_last and count == len(results) == 1:  # The usual case, where the host's time counts most.
+        target = viewer(results[0], left, result_strides)
+        return lambda x, out, *numbers: launch(passes, source(x), target(out), *numbers)
 
     if is_last:
-        views += [viewer(form, left, result_strides) for form in results]
-        if len(views) == 2:  # The usual case, in which the host's time counts most.
-            source, target = views
-            return lambda x, out, *numbers: launch(passes, source(x), target(out), *numbers)
-        return lambda *values: launch(passes, *_viewed(views, values), *values[len(views) :])
+        layouts = [(form, shape, strides) for form in sources]
+        layouts += [(form, left, result_strides) for form in results]
+        views = [(k, viewer(*layout)) for k, layout in enumerate(layouts) if not shows_as(*layout)]
+
+        def finish(*arguments: Any) -> None:
+            values = list(arguments)
+            for k, view in views:
+                values[k] = view(values[k])
+            launch(passes, *values)
+
+        return finish
 
     makers = [allocator(device, field, left) for field in reducer.fields]
     forms = [dense_form(device, field, left) for field in reducer.fields]
     later = list(map(_Axis, left, dense_strides(left), result_strides))
     go_on = _plan_from(reducer, forms, later, results, is_first=False)
 
-    if len(views) == len(makers) == 1:
-        (source,), (make,) = views, makers
-
-        def run_with_one(x: Tensor, *rest: Any) -> None:
-            launch(passes, source(x), state := make())
-            go_on(state, *rest)
-
-        return run_with_one
-
-    def run(*values: Any) -> None:
-        states = [make() for make in makers]
-        launch(passes, *_viewed(views, values), *states)
-        go_on(*states, *values[len(views) :])
+    def run(x: Tensor, *rest: Any) -> None:
+        states = [new() for new in makers]
+        launch(passes, source(x), *map(operator.call, others, rest), *states)
+        go_on(*states, *rest[count - 1 :])
 
     return run
-
-
-def _viewed(views: Sequence[Callable[[Tensor], Tensor]], values: Sequence[Any]) -> list[Tensor]:
-    return [view(value) for view, value in zip(views, values, strict=False)]
