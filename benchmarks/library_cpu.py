@@ -1,7 +1,7 @@
 """`cubelet.ops` on the CPU: the rows of `library` at an eighth of the size, beside NumPy and torch.
 
-Cubelet is given torch's tensors, so it too pays for the page faults of each new result. Its own
-tensors come from a pool, as its random numbers always do.
+Cubelet is given torch's tensors. Its large results come from its pool, while the peers pay for the
+page faults of new memory, which on some machines are most of their time.
 
 `python -m benchmarks.library_cpu sum softmax shapes` chooses rows, and the random shapes.
 """
@@ -22,33 +22,21 @@ from benchmarks.harness import Result, best_times, geometric_mean
 
 
 def run(words: Sequence[str] = ()) -> Iterator[Result]:
-    results, pooled = [], []
+    results = []
     for row in chosen(words):
         row = replace(row, shape=(row.shape[0] // 8, *row.shape[1:]))
         inputs = row.inputs("cpu")
-        ours = partial(row.ours, *map(cb.from_dlpack, inputs))
-        row.check(ours(), inputs)
-        works = {
-            "pooled": ours,
-            "ours": partial(row.ours, *inputs),
-            "torch": partial(row.torch, *inputs),
-        }
+        row.check(row.ours(*map(cb.from_dlpack, inputs)), inputs)
+        works = {"Cubelet": partial(row.ours, *inputs), "torch": partial(row.torch, *inputs)}
         if row.array:
             works["NumPy"] = partial(row.array, np, *(x.numpy() for x in inputs))
         # Apart, since torch's idle threads spin for a while after each call.
         times = {name: best_times(work, rounds=3)[0] for name, work in works.items()}
-        own, seconds, best = (
-            times.pop("pooled"),
-            times.pop("ours"),
-            min(times, key=times.__getitem__),
-        )
-        pooled.append(Result(row.name, own, "the better", times[best]))
-        note = f"{pooled[-1].ratio:.2f}x on Cubelet's tensors"
-        results.append(Result(row.name, seconds, best, times[best], note=note))
+        seconds, best = times.pop("Cubelet"), min(times, key=times.__getitem__)
+        results.append(Result(row.name, seconds, best, times[best]))
         yield results[-1]
     if results:
         yield replace(geometric_mean("geometric mean", results, 2), peer_name="the better")
-        yield geometric_mean("geometric mean on Cubelet's tensors", pooled)
     if not words or "shapes" in words:
         yield from shapes(cb.device("cpu"), 2 * M)
 

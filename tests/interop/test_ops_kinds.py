@@ -51,3 +51,11 @@ def test_jax(cuda):
     total = ops.sum(jax.numpy.arange(1 << 20, dtype=np.float32).reshape(-1, 4) % 4, 0)
     assert isinstance(total, jax.Array)
     np.testing.assert_array_equal(total, np.arange(4) << 18)
+
+
+@pytest.mark.parametrize("library", [np, torch])
+def test_a_large_result_keeps_its_pooled_memory(library):
+    add, x = ops.elementwise(lambda v, n: v + n), library.zeros(1 << 21, dtype=library.float64)
+    tails = [add(x, float(n))[-4:] for n in range(3)]
+    tails[0] += 5
+    assert [(type(tail), float(tail[0])) for tail in tails] == [(type(x), n) for n in (5, 1, 2)]

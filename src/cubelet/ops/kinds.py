@@ -5,6 +5,7 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import math
 import sys
 from typing import Any
 
@@ -14,6 +15,8 @@ from cubelet.runtime.creation import as_view, is_array_type
 from cubelet.runtime.tensor import Form, Tensor, allocate
 
 _REMEMBERED_FORMS = 4096
+# From about this size, malloc maps new pages, whose faults take longer than most ops.
+_POOLED_BYTES = 16 << 20
 
 
 class Kind:
@@ -52,6 +55,10 @@ class _Remembering(Kind):
         return form
 
 
+def _is_pooled(form: Form) -> bool:
+    return form.device.is_host and math.prod(form.shape) * form.dtype.itemsize >= _POOLED_BYTES
+
+
 def _address_of(array: Any) -> int:
     """The first field of NumPy's C struct. `__array_interface__` takes ten times as long."""
     return ctypes.c_size_t.from_address(id(array) + object.__basicsize__).value
@@ -64,6 +71,9 @@ class _NumPy(_Remembering):
         return Tensor(form, _address_of(array), None, array)
 
     def empty(self, form: Form, like: Any) -> tuple[Any, Tensor]:
+        if _is_pooled(form):
+            tensor = allocate(form.shape, form.dtype, form.device)
+            return np.asarray(tensor), tensor
         array = np.empty(form.shape, form.dtype.dtype)
         return array, Tensor(form, _address_of(array), None, array)
 
@@ -85,6 +95,9 @@ class _Torch(_Remembering):
         return Tensor(form, address, None, array)
 
     def empty(self, form: Form, like: Any) -> tuple[Any, Tensor]:
+        if _is_pooled(form):
+            tensor = allocate(form.shape, form.dtype, form.device)
+            return sys.modules["torch"].from_dlpack(tensor), tensor
         array = like.new_empty(form.shape, dtype=_torch_dtype(form.dtype))
         return array, Tensor(form, array.data_ptr(), None, array)
 
