@@ -1,4 +1,4 @@
-"""Integer code that an optimising driver may mistake for another operation."""
+"""Code that an optimising driver may mistake for something else."""
 
 import numpy as np
 import pytest
@@ -125,3 +125,46 @@ def test_a_load_that_no_unit_makes_touches_no_memory(device, index):
     assert not out.any()
     with pytest.raises(IndexError):
         run(same_element_for_all[1, 4], device, x, out, index, False)
+
+
+@cb.kernel
+def counted_before_branches(x, marks, totals):
+    total = cb.i32(0)
+    for row in range(0, 2, 2):
+        keeps = [x[row, cb.UNIT_POS, k] != 0 for k in range(4)]
+        total += cb.plane_sum(sum(cb.i32(keep) for keep in keeps))
+        for k, keep in enumerate(keeps):
+            if keep:
+                marks[cb.UNIT_POS, k] = 1
+    if cb.UNIT_POS_PLANE == 0:
+        cb.atomic_add(totals, 0, total)
+
+
+def test_a_plane_sum_that_is_used_after_branches_counts_every_unit(device):
+    x = np.random.default_rng(0).integers(2, size=(1, 64, 4), dtype=np.int32)
+    marks, totals = np.zeros((64, 4), np.int32), np.zeros(1, np.int32)
+    run(counted_before_branches[1, 64], device, x, marks, totals)
+    np.testing.assert_array_equal(marks, x[0])
+    assert totals[0] == x.sum()
+
+
+def test_a_plane_is_whole_again_after_a_branch(device):
+    @cb.kernel
+    def pack(x, out):
+        packed = cb.shared(4 * cb.CUBE_DIM, cb.i32)
+        own = count = 0
+        for start in range(0, len(x), 4 * cb.CUBE_DIM):
+            for k in cb.unroll(range(4)):
+                slot = 4 * cb.UNIT_POS + k
+                keep = x.get(start + slot, 0) != 0
+                if keep:
+                    packed[slot] = slot
+                own += keep
+            count = cb.plane_sum(own)
+        out[cb.UNIT_POS] = count + (packed[4 * cb.UNIT_POS] if x[4 * cb.UNIT_POS] else 0)
+
+    x = np.random.default_rng(3).integers(0, 2, 500, np.int32)
+    units = device.limits.plane_dim
+    out = np.zeros(units, np.int32)
+    run(pack[1, units], device, x, out)
+    np.testing.assert_array_equal(out, x.sum() + 4 * np.arange(units) * x[: 4 * units : 4])

@@ -149,3 +149,22 @@ def test_sync_plane_orders_shared_memory(device):
     expected = x.reshape(-1, width)[:, ::-1].flatten()
     run(reverse_planes[3, 128], device, x)
     assert_array_equal(x, expected)
+
+
+def test_sync_plane_where_only_some_units_reach_it(device):
+    @cb.kernel
+    def swap_pairs(x):
+        cells, u = cb.shared(cb.CUBE_DIM, cb.i32), cb.UNIT_POS
+        cells[u] = x[u]
+        if cb.PLANE_POS % 2 == 1 and u % 4 < 2:
+            for _ in range(cb.PLANE_POS):
+                cb.sync_plane()
+                other = cells[u ^ 1]
+                cb.sync_plane()
+                cells[u] = other
+        x[u] = cells[u] + 1000
+
+    u, width = np.arange(128), min(128, device.limits.plane_dim)
+    x = u.astype(np.int32)
+    run(swap_pairs[1, 128], device, x)
+    assert_array_equal(x, np.where((u // width % 2 == 1) & (u % 4 < 2), u ^ 1, u) + 1000)

@@ -11,6 +11,7 @@ these `Target.features`:
 | `push_constants_256`              | 256 bytes of push constants rather than 128               |
 | `reconvergence`                   | maximal reconvergence                                     |
 | `unguarded_uniform_loads`         | a fault: it loads uniform addresses in untaken branches   |
+| `lockstep`                        | lanes that never part, and a subgroup barrier to avoid    |
 | `specials_N` (16, 32, 64)         | a mode that keeps NaN, infinity and the sign of zero      |
 | `subnormals_N`, `round_to_even_N` | those modes, for floats of N bits                         |
 """

@@ -179,7 +179,10 @@ def _sync_cube(w: Writer, op: Op) -> None:
 
 @_handles(ops.SYNC_PLANE)
 def _sync_plane(w: Writer, op: Op) -> None:
-    _barrier(w, spv.ScopeSubgroup)
+    if "lockstep" in w.features:
+        w.do(spv.OpMemoryBarrier, w.module.word(spv.ScopeSubgroup), _semantics(w, True))
+    else:
+        _barrier(w, spv.ScopeSubgroup)
 
 
 @_handles(ops.FENCE)

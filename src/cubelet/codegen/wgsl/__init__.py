@@ -8,6 +8,7 @@ Besides those of `passes.pack_words` and `lang.plane_expansions`, it reads these
 | `immediates`       | A parameter block of up to `IMMEDIATE_BYTES` needs no buffer            |
 | `component_stores` | A store to one component of a vector leaves the others alone            |
 | `subgroup_barrier` | `subgroupBarrier` exists                                                |
+| `lockstep`         | A subgroup's lanes never part, and its barrier must be avoided          |
 """
 
 from cubelet.codegen.wgsl.bindings import IMMEDIATE_BYTES, legalise

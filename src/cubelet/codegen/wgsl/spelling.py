@@ -75,9 +75,8 @@ _ROWS: list[tuple[OpCode, tuple[DType, ...], str]] = [
     (ops.UNPACK_HALF, (U32,), "unpack2x16float({0}).x"),
     (ops.SUBGROUP_BALLOT, (BOOL,), "subgroupBallot({0})[{1}]"),
     (ops.SUBGROUP_SHUFFLE, (*_WORDS, F32), "subgroupShuffle({0}, u32({1}))"),
-    (ops.PLANE_SUM, (*_WORDS, F32), "subgroupAdd({0})"),
-    (ops.PLANE_MIN, _WORDS, "subgroupMin({0})"),
-    (ops.PLANE_MAX, _WORDS, "subgroupMax({0})"),
+    # Not of integers: NVIDIA may delay their instruction until a branch has split the plane.
+    (ops.PLANE_SUM, (F32,), "subgroupAdd({0})"),
     (ops.PLANE_ALL, (BOOL,), "subgroupAll({0})"),
     (ops.PLANE_ANY, (BOOL,), "subgroupAny({0})"),
 ]
@@ -86,7 +85,7 @@ _SPELLINGS = {
     for code, dtypes, text in _ROWS
     for dtype in dtypes
 }
-_WHOLE_SUBGROUP = {ops.PLANE_SUM, ops.PLANE_MIN, ops.PLANE_MAX, ops.PLANE_ALL, ops.PLANE_ANY}
+_WHOLE_SUBGROUP = {ops.PLANE_SUM, ops.PLANE_ALL, ops.PLANE_ANY}
 
 ATOMIC_FUNCTIONS = {
     ops.ATOMIC_LOAD: "atomicLoad",

@@ -63,6 +63,8 @@ class _Writer:
         self._builtins: set[str] = set()
         self._hidden_types: set[DType] = set()
         self._uses_subgroups = False
+        self._has_branched = False
+        """Since the last barrier, so that a subgroup may be running in parts."""
         self._lines: list[str] = []
         self._indent = "  "
         self._loop_results: Sequence[Op] = ()
@@ -125,6 +127,7 @@ class _Writer:
         return f"{keyword} {self._variables[view]}: {array} = {array}({', '.join(values)});"
 
     def _line(self, text: str) -> None:
+        self._has_branched |= text.endswith(("{", "}"))
         self._lines.append(self._indent + text)
 
     def _define(self, value: Op) -> str:
@@ -195,6 +198,8 @@ class _Writer:
         if op.code is ops.SUBGROUP_LANE:
             text = f"i32({self._builtin('lane')})"
         else:
+            if op.code.effect is Effect.PLANE:
+                self._reconverge()
             operands = [self._use(arg) for arg in op.args]
             if op.code is not ops.SUBGROUP_BALLOT and _is_refused_constant(op):
                 operands[-1] = self._hidden(operands[-1], op.args[-1].type.element)
@@ -203,6 +208,13 @@ class _Writer:
                 operands[k] = self._disguised(operands[k], op.args[k].type.element)
             text = spell(op, operands, is_strict)
         self._line(f"let {self._define(op)} = {text};")
+
+    def _reconverge(self) -> None:
+        """WGSL does not promise that lanes meet again after a branch, and NVIDIA's driver may run
+        a later subgroup operation once for each arm unless a barrier stands before it."""
+        if self._has_branched and "subgroup_barrier" in self._kernel.target.features:
+            self._line("subgroupBarrier();")
+        self._has_branched = False
 
     def _disguised(self, value: str, dtype: DType) -> str:
         """The same value, which even the driver cannot tell."""
@@ -240,6 +252,7 @@ class _Writer:
         self._line("}")
 
     def _barrier(self, op: Op) -> None:
+        self._has_branched = False
         if op.code is ops.SYNC_CUBE:
             if op in self._storage_barriers:
                 self._line("storageBarrier();")
@@ -247,7 +260,7 @@ class _Writer:
         elif op.code is ops.FENCE:
             hint = "use it only where `dev.limits.forward_progress` holds, or launch twice"
             raise CompileError("WebGPU cannot order memory between cubes", op.location, hint)
-        elif self._kernel.plane_dim > 1:
+        elif self._kernel.plane_dim > 1 and "lockstep" not in self._kernel.target.features:
             assert op.code is ops.SYNC_PLANE, f"{op} is not lowered"
             if "subgroup_barrier" not in self._kernel.target.features:
                 hint = "use `cb.sync_cube()`, or compile with `plane_dim=1`"

@@ -211,7 +211,7 @@ class Adapter:
         if self._is_nvidia or "fma_instruction" in features:
             features.add("fused_fma")
         if self.properties.driverID == vk.DRIVER_ID_MESA_LLVMPIPE:
-            features.add("unguarded_uniform_loads")
+            features |= {"unguarded_uniform_loads", "lockstep"}
         if self.properties.maxPushConstantsSize >= 256:
             features.add("push_constants_256")
         dtypes = {t for t in types.STORAGE_TYPES if t is not types.F64 or "f64" in features}

@@ -76,6 +76,8 @@ class Adapter:
             features.discard("immediates")
         if "atomic_64" in features:
             features.add("shared_atomic_64")
+        if "llvmpipe" in self.description:  # Its subgroup barrier waits for the whole cube.
+            features = features - {"subgroup_barrier"} | {"lockstep"}
         plane_dim, is_fixed = self._subgroup_size()
         if not is_fixed:
             features.add("varying_subgroups")
