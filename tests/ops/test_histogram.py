@@ -26,6 +26,7 @@ def test_weights_are_summed(device):
     ("arguments", "error"),
     [
         ((np.ones(3),), TypeError),
+        (([1], np.ones(1)), TypeError),
         ((np.ones((2, 2), int),), ValueError),
         ((np.ones(3, int), np.ones(4)), ValueError),
         ((np.ones(3, int), None, -1), ValueError),

@@ -15,11 +15,11 @@ from cubelet.ops.cube_scans import Prefix, Team, after, joined, scan_across_plan
 from cubelet.ops.lines import Strips, bits_type, read_count, reshaper, scratch
 from cubelet.ops.plans import Plan, execute, stable, widest
 from cubelet.ops.relays import Relay, Role
-from cubelet.ops.scans import Tiling, relayed_launch, tiling_for
+from cubelet.ops.scans import Tiling, holds_spans, relayed_launch, tiling_for
 from cubelet.runtime.device import Device
 from cubelet.runtime.tensor import Form, Tensor
 
-_BATCH = 4
+_BATCH, _SCARCE_ITEMS = 4, 8
 
 
 def filter(function: Callable[[Any], Any], x: Any) -> Any:
@@ -53,7 +53,9 @@ def _plan(x: Form, function: Callable[[Any], Any], gives_indices: bool) -> Plan:
     kept = counter if gives_indices else x.dtype
     tiling = _tiling(device, size, kept)
     kernel = functools.partial(_kernel, function, gives_indices, counter, tiling)
-    launch = relayed_launch(kernel, operator.add, counter, kept, tiling, device, (1, size))
+    launch = relayed_launch(
+        kernel, operator.add, counter, kept, tiling, device, (1, size), holds_spans(device)
+    )
     flat, new_count = reshaper(x, (size,)), scratch(device, counter, ())
     inner = x.shape[1:] if gives_indices else ()
 
@@ -65,10 +67,9 @@ def _plan(x: Form, function: Callable[[Any], Any], gives_indices: bool) -> Plan:
 
 
 def _tiling(device: Device, size: int, staged: DType) -> Tiling:
-    """One team, whose tile fits in shared memory with room to spare."""
     usual = tiling_for(device, 1, size, 1, staged)
-    room = device.limits.max_shared_bytes * 3 // 4 // max(staged.itemsize, 4)
-    items = min(usual.items, 1 << (room // usual.units).bit_length() - 1)
+    # Where shared memory is scarce, large tiles leave room for few cubes.
+    items = usual.items if holds_spans(device) else min(usual.items, _SCARCE_ITEMS)
     return Tiling(1, Team(usual.units), items)
 
 
@@ -137,6 +138,7 @@ def _kernel(
                     if role is not Role.TOTALS and keep:
                         packed[slot & share - 1] = packed.dtype(i if gives_indices else value)
                     slot += cb.i32(keep)
+            cb.sync_plane()  # Other units of the plane copy these items out.
             return kept
 
         carry = relay.carry(links[0] if role is Role.CARRIED else None, part, counter)
@@ -149,13 +151,12 @@ def _kernel(
             if role is Role.CHAINED:
                 carry = look_back.look_back(add, total, links, (0, part, parts), team, relay.depth)
             if role is not Role.TOTALS:
-                cb.sync_plane()
                 _unpack(
                     packed, kept, after(add, joined(add, carry, lower), counter(0)), outputs, inner
                 )
             carry = Prefix(True, after(add, carry, total))
             if end - start > tile:
-                cb.sync_plane()
+                cb.sync_plane()  # The next tile is packed in the same place.
         if cb.UNIT_POS == 0 and role is Role.TOTALS:
             links[0, part] = carry.value
         elif cb.UNIT_POS == 0 and part == parts - 1:

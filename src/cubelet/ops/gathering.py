@@ -10,7 +10,7 @@ import numpy as np
 import cubelet as cb
 from cubelet.ir.types import I32, I64
 from cubelet.ops.kinds import kind_of
-from cubelet.ops.lines import as_axis, bits_type, reshaper, split_at
+from cubelet.ops.lines import as_axis, bits_type, kernel_with, reshaper, split_at
 from cubelet.ops.plans import Plan, dense_form, execute, widest
 from cubelet.runtime.tensor import Form
 
@@ -53,14 +53,13 @@ def _plan(x: Any, indices: Any, axis: int | None, mode: Mode) -> Plan:
     count, bits = math.prod(indices.shape), bits_type(x.dtype)
     source = reshaper(x, (*before, length, *behind), bits)
     target = reshaper(result, (*before, count, *behind), bits)
-    flat, launch = reshaper(indices, (count,)), _take.over((*before, count, *behind))
-    return Plan(
-        results, lambda x, at, out: launch(source(x), flat(at), target(out), len(before), mode)
-    )
+    flat = reshaper(indices, (count,))
+    launch = kernel_with(_take, len(before), mode).over((*before, count, *behind))
+    return Plan(results, lambda x, at, out: launch(source(x), flat(at), target(out)))
 
 
-@cb.kernel
-def _take(x: Any, indices: Any, out: Any, axis: cb.Comptime[int], mode: Mode) -> None:
+@cb.func
+def _take(x: Any, indices: Any, out: Any, axis: int, mode: Mode) -> None:
     position, length = cb.position(), x.shape[axis]
     index = indices[position[axis]]
     if index.dtype.bits < 32:

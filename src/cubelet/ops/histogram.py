@@ -37,7 +37,9 @@ def bincount(x: Any, weights: Any = None, minlength: int = 0) -> Any:
     return execute(_plan, (x, weights), (needed,))
 
 
-def _plan(x: Form, weights: Any, least: int) -> Plan:
+def _plan(x: Any, weights: Any, least: int) -> Plan:
+    if not isinstance(x, Form):
+        raise TypeError(f"bincount needs an array, not {x.__name__}")
     device, is_weighted = x.device, isinstance(weights, Form)
     if x.dtype.is_float:
         raise TypeError(f"bincount counts integers, not {x.dtype}")
@@ -58,8 +60,8 @@ def _plan(x: Form, weights: Any, least: int) -> Plan:
     cubes = cb.cdiv(x.shape[0], _SHORTEST_HOST_SPAN if is_cpu(device) else units * items)
     count = _kernel(private, items)[min(cubes, wanted_cubes(device)), units]
     # Counts have their extent behind them, which saves a launch.
-    new_totals = zeroed_scratch(device, total, (bins + (not is_weighted),))
-    new_extent = zeroed_scratch(device, U32, (1,))
+    new_totals = zeroed_scratch(device, total, bins + (not is_weighted))
+    new_extent = zeroed_scratch(device, U32, 1)
     convert = _convert.over(bins)
 
     def run(x: Tensor, weights: Tensor | None, out: Tensor) -> int:

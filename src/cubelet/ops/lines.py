@@ -6,7 +6,7 @@ import functools
 import math
 import operator
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 from numpy.lib.array_utils import normalize_axis_index
@@ -103,19 +103,31 @@ def scratch(device: Device, dtype: DType, shape: Shape) -> Callable[[], Tensor]:
     return new
 
 
+@functools.cache
+def kernel_with(body: Any, *constants: Hashable) -> cb.Kernel:
+    """The kernel that calls a `@cb.func` with its own arguments and then `constants`. Unlike
+    compile-time arguments, these cost a launch nothing."""
+
+    def kernel(*arguments: Any) -> None:
+        body(*arguments, *constants)
+
+    kernel.__name__ = body.__name__.lstrip("_")
+    return cb.kernel(kernel)
+
+
 @cb.kernel
 def _clear(x: Any) -> None:
-    x.flat[cb.ABSOLUTE_POS] = 0
+    x[cb.ABSOLUTE_POS] = 0
 
 
-def zeroed_scratch(device: Device, dtype: DType, shape: Shape) -> Callable[[], Tensor]:
-    new, clear = scratch(device, dtype, shape), _clear.over(math.prod(shape))
+def zeroed_scratch(device: Device, dtype: DType, length: int) -> Callable[[], Tensor]:
+    new, clear = scratch(device, dtype, (length,)), _clear.over(length)
 
     def zeroed() -> Tensor:
         clear(tensor := new())
         return tensor
 
-    return zeroed if math.prod(shape) else new
+    return zeroed
 
 
 def read_count(tensor: Tensor) -> int:

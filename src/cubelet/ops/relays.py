@@ -16,8 +16,8 @@ class Role(enum.Enum):
     ALONE = enum.auto()
     """The span is the whole line. There are no `links`."""
     CHAINED = enum.auto()
-    """It keeps its span in shared memory while it looks back at the board in `links`. That holds
-    more than registers do, and the wait is hidden only if much is in flight."""
+    """It looks back at the board in `links`. Only much in flight hides that wait, so a span of
+    several tiles is kept in shared memory meanwhile."""
     TOTALS = enum.auto()
     """It writes only the span's total, to `links`."""
     CARRIED = enum.auto()

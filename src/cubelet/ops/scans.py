@@ -38,7 +38,7 @@ from cubelet.runtime.strides import Shape
 from cubelet.runtime.tensor import Form, Tensor, element_type
 
 _UNIT_BYTES = 128
-_CHAINED_BYTES = 64 << 10
+_HELD_BYTES = 64 << 10
 _HOST_ITEMS = 4
 _COLUMNS, _HOST_COLUMNS = 32, 512
 _SHORTEST_SHARED_RUN = 8
@@ -99,12 +99,18 @@ class Tiling(NamedTuple):
         return self.team.size * self.items
 
 
+def holds_spans(device: Device) -> bool:
+    """Whether several cubes can each keep a chained span in a multiprocessor's shared memory."""
+    return device.limits.max_shared_bytes >= 3 * _HELD_BYTES and look_back.is_available(device)
+
+
 def tiling_for(device: Device, lines: int, length: int, columns: int, dtype: DType) -> Tiling:
     items, most_columns = _UNIT_BYTES // max(dtype.itemsize, 4), _COLUMNS
     most_units = cube_dim(device)
+    is_small = lines * length * columns < wanted_cubes(device) * most_units * items // 4
     if is_cpu(device):
         items, most_columns = _HOST_ITEMS, _HOST_COLUMNS
-    elif lines * length * columns < wanted_cubes(device) * most_units * items // 4:
+    elif is_small or (columns == 1 and holds_spans(device)):
         items //= 2
     across = min(power_of_two(columns), most_columns)
     along = min(power_of_two(cb.cdiv(length, 4)), max(most_units // across, 1))
@@ -132,6 +138,7 @@ def relayed_launch(
     tiling: Tiling,
     device: Device,
     shape: Shape,
+    may_chain: bool = True,
 ) -> Callable[..., None]:
     """Launches kernels of `(links, span, *tensors)` that keep running totals of `dtype` along
     axis 1 of `shape`, in the roles that suit the device. A chained one holds `kept` elements."""
@@ -142,17 +149,16 @@ def relayed_launch(
     if is_short or 4 * chains >= 3 * wanted_cubes(device):
         return functools.partial(kernel(Relay(Role.ALONE))[chains, tiling.units], None, None)
 
-    if look_back.is_available(device):
-        room = min(_CHAINED_BYTES, device.limits.max_shared_bytes * 3 // 4)
-        fitting = (
-            power_of_two(room // (tiling.units * tiling.items * max(kept.itemsize, 4)) + 1) // 2
-        )
-        span = tiling.tile * (fitting if chains * tiles > 2 * wanted_cubes(device) else 1)
+    if may_chain and look_back.is_available(device):
+        span = _HELD_BYTES // (tiling.lines * max(kept.itemsize, 4))
+        is_long = length >= span and 4 * chains * length >= span * wanted_cubes(device)
+        if not (is_long and columns == 1 and holds_spans(device)):
+            span = tiling.tile
         parts = cb.cdiv(length, span)
         relay = Relay(Role.CHAINED, look_back.depth_of(parts, tiling.team), span)
         chained = kernel(relay)[chains * parts, tiling.units]
         words = look_back.board_length(chains, parts, tiling.team, dtype)
-        new_board = zeroed_scratch(device, U64, (words,))
+        new_board = zeroed_scratch(device, U64, words)
         return lambda *tensors: chained(new_board(), None, *tensors)
 
     # Spans are few enough that one cube scans a line's totals.
@@ -243,22 +249,28 @@ def _scan_kernel(
         if team.stride >= _SHORTEST_SHARED_RUN:
             run = tiling.items
         else:
-            run = min(source.vector_width, target.vector_width, tiling.items)
+            run = min(target.vector_width, tiling.items)
         mine = Strips(tiling.items, run, lanes_of(team), position_in(team))
         carry = relay.carry(line_of(links) if role is Role.CARRIED else None, part, running)
         first, end = relay.bounds(part, span, length)
-        if role is Role.CHAINED:
-            held = _Held(relay.span // tile, tiling.items, running)
-        for start in range(first, end, tile):
+        held = _Held(relay.span // tile, tiling.items, running) if relay.span > tile else None
+
+        def earlier_parts(total: Any) -> Any:
+            place = (group * blocks + block, part, parts)
+            return look_back.look_back(function, total, links, place, team, relay.depth)
+
+        for start in (first,) if relay.span == tile else range(first, end, tile):
             is_whole = length - start >= tile
             strips = [
                 [running(dtype(v)) for v in strip] for strip in mine.load(source, start, is_whole)
             ]
             prefixes, total = _scan_strips(function, strips, team)
             planes, total = scan_across_planes(function, total, team)
+            if relay.span == tile:
+                carry = earlier_parts(total)
             before = joined(function, carry, planes)
             strips = _all_after(function, [joined(function, before, p) for p in prefixes], strips)
-            if role is Role.CHAINED:
+            if held is not None:
                 held.put((start - first) // tile, strips)
             elif role is not Role.TOTALS and is_inside:
                 mine.store(target, start, is_whole, strips)
@@ -268,9 +280,8 @@ def _scan_kernel(
 
         if role is Role.TOTALS and is_inside and position_in(team) == 0:
             line_of(links)[part] = carry.value
-        if role is Role.CHAINED:
-            place = (group * blocks + block, part, parts)
-            before = look_back.look_back(function, carry.value, links, place, team, relay.depth)
+        if held is not None:
+            before = earlier_parts(carry.value)
             for start in range(first, end if is_inside else first, tile):
                 strips = held.get((start - first) // tile, run)
                 strips = _all_after(function, [before] * len(strips), strips)

@@ -14,11 +14,9 @@ from typing import Any
 import cubelet as cb
 from cubelet.ir.types import I32, I64, DType
 from cubelet.ops.cube_scans import cube_scan
-from cubelet.ops.lines import bits_type, scratch, split_at
+from cubelet.ops.lines import bits_type, kernel_with, scratch, split_at
 from cubelet.ops.plans import Plan, execute, widest
 from cubelet.ops.sort_kernels import (
-    KnownOrder,
-    Size,
     digit_starts,
     move,
     own_digits,
@@ -71,7 +69,7 @@ def _plan(x: Form, k: int, axis: int, largest: bool) -> Plan:
 def _by_sorting(
     device: Device, order: Order, shape: Shape, k: int, index: DType
 ) -> Callable[..., None]:
-    sort, cut = sorter_for(device, order, shape, True, True), _cut.over((shape[0], k))
+    sort, cut = sorter_for(device, order, shape, has_indices=True), _cut.over((shape[0], k))
     new_values, new_indices = (scratch(device, d, shape) for d in (bits_type(order.dtype), index))
 
     def run(x: Tensor, values: Tensor, indices: Tensor) -> None:
@@ -93,31 +91,34 @@ def _by_selecting(
     (rows, length), bits, plane = shape, bits_type(order.dtype), device.limits.plane_dim
     most_units = min(cube_dim(device), DIGITS)
     units = min(max(power_of_two(length // 8), plane), most_units)
-    select, run_length = _select[rows, units], 1 if is_cpu(device) else _RUN
+    run_length, sorts = 1 if is_cpu(device) else _RUN, k <= _MOST_SORTED_AT_ONCE
+    select = kernel_with(_select, order, group, run_length, sorts)[rows, units]
+    select_groups = kernel_with(_select, Order(bits), 1, run_length, False)[rows, units]
     groups = cb.cdiv(length, group)
     lanes = plane if is_cpu(device) else min(group // _UNIT_ITEMS, plane)
-    find_firsts = _find_firsts[rows * cb.cdiv(groups * lanes, most_units), most_units]
+    grid = rows * cb.cdiv(groups * lanes, most_units), most_units
+    find_firsts = kernel_with(_find_firsts, order, group, lanes)[grid]
     new_firsts = scratch(device, bits, (rows, groups if group > 1 else 0))
     new_values, new_indices = (scratch(device, dtype, (rows, k)) for dtype in (bits, index))
-    sort, order_of_keys = sorter_for(device, order, (rows, k), True, True), Order(bits)
+    sort = sorter_for(device, order, (rows, k), has_indices=True)
 
     def run(x: Tensor, values: Tensor, indices: Tensor) -> None:
         chosen = None
         if group > 1:
-            find_firsts(x, firsts := new_firsts(), order, group, lanes)
-            select(firsts, None, None, chosen := new_indices(), order_of_keys, 1, run_length, False)
-        if k <= _MOST_SORTED_AT_ONCE:
-            select(x, chosen, values, indices, order, group, run_length, True)
+            find_firsts(x, firsts := new_firsts())
+            select_groups(firsts, None, None, chosen := new_indices())
+        if sorts:
+            select(x, chosen, values, indices)
         else:
             unsorted = new_values(), new_indices()
-            select(x, chosen, *unsorted, order, group, run_length, False)
+            select(x, chosen, *unsorted)
             sort(*unsorted, values, indices)
 
     return run
 
 
-@cb.kernel
-def _find_firsts(x: Any, firsts: Any, order: KnownOrder, group: Size, lanes: Size) -> None:
+@cb.func
+def _find_firsts(x: Any, firsts: Any, order: Order, group: int, lanes: int) -> None:
     """The least key of each group, which `lanes` units share."""
     row, part = divmod(cb.CUBE_POS, cb.cdiv(firsts.shape[1] * lanes, cb.CUBE_DIM))
     number, lane = part * (cb.CUBE_DIM // lanes) + cb.UNIT_POS // lanes, cb.UNIT_POS % lanes
@@ -142,16 +143,16 @@ def _find_firsts(x: Any, firsts: Any, order: KnownOrder, group: Size, lanes: Siz
         firsts[row, number] = firsts.dtype(least)
 
 
-@cb.kernel
+@cb.func
 def _select(
     x: Any,
     groups: Any,
     values: Any,
     indices: Any,
-    order: KnownOrder,
-    group: Size,
-    run: Size,
-    sorts: cb.Comptime[bool],
+    order: Order,
+    group: int,
+    run: int,
+    sorts: bool,
 ) -> None:
     """Fills a row of `indices` and `values` with the elements that come first, in their old order
     unless it `sorts`. With `groups`, which rise, only the elements of those are candidates."""

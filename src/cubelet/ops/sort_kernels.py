@@ -1,4 +1,4 @@
-"""The kernels of a stable sort of rows. All but the first sort by one digit at a time.
+"""The kernels of a stable sort of rows, for `kernel_with`. Most sort by one digit at a time.
 
 `values` takes the sorted elements, and `indices` the `labels` that came with them, which by default
 are their positions. Any of the three may be `None`.
@@ -15,11 +15,7 @@ from cubelet.ops.cube_scans import cube_scan
 from cubelet.ops.lines import Strips
 from cubelet.ops.sort_keys import DIGIT_BITS, DIGITS, Order, digit_of
 
-Size = cb.Comptime[int]
-KnownOrder = cb.Comptime[Order]
-
-_BRANCHES = 16
-_ATOMIC = 1
+_LOADS = 16
 
 
 @cb.func
@@ -40,8 +36,8 @@ def rank_by_counting(line: Any, i: Any, order: Order) -> Any:
     return rank
 
 
-@cb.kernel
-def sort_by_counting(x: Any, labels: Any, values: Any, indices: Any, order: KnownOrder) -> None:
+@cb.func
+def sort_by_counting(x: Any, labels: Any, values: Any, indices: Any, order: Order) -> None:
     """For short rows."""
     row, i = cb.position()
     move(x, labels, values, indices, row, i, rank_by_counting(x[row], i, order))
@@ -57,14 +53,12 @@ def _peers(digit: Any) -> tuple[Any, Any]:
         votes = cb.plane_ballot(is_clear)
         for word in words:
             peers[word] = cb.select(is_clear, peers[word] & votes[word], peers[word] & ~votes[word])
-    lower, is_last, highest = cb.i32(0), True, cb.i32(0)
+    lower, is_last = cb.i32(0), True
     for word in words:
         lanes = cb.UNIT_POS_PLANE - 32 * word
         lower += cb.i32(cb.count_ones(peers[word] & (cb.u32(1) << max(lanes, 0)) - 1))
         is_last &= peers[word] & cb.u32(0xFFFF_FFFF) << max(lanes + 1, 0) == 0
-        if word == 0 or peers[word] != 0:
-            highest = 32 * word + 31 - cb.i32(cb.leading_zeros(peers[word]))
-    return lower, is_last, highest
+    return lower, is_last
 
 
 @cb.func
@@ -117,11 +111,7 @@ def _rank(
 
     for done in range(0, share, step):
         for digit, item in read_batch(done):
-            lower, is_last, highest = _peers(digit)
-            if _ATOMIC:
-                start = cb.atomic_add(own, digit, lower + 1) if is_last else 0
-                place(item, cb.plane_shuffle(start, highest & cb.PLANE_DIM - 1) + lower)
-                continue
+            lower, is_last = _peers(digit)
             position = own[digit] + lower
             cb.sync_plane()
             if is_last:
@@ -131,9 +121,9 @@ def _rank(
     return starts
 
 
-@cb.kernel
+@cb.func
 def sort_in_cube(
-    x: Any, labels: Any, values: Any, indices: Any, order: KnownOrder, capacity: Size, batch: Size
+    x: Any, labels: Any, values: Any, indices: Any, order: Order, capacity: int, batch: int
 ) -> None:
     """For rows that fit in shared memory, where only their positions move."""
     row, length = cb.CUBE_POS, min(x.shape[1], capacity)
@@ -159,12 +149,8 @@ def sort_in_cube(
         move(x, labels, values, indices, row, sources[passes & 1, i], i)
 
 
-@cb.kernel
-def count_digits(
-    x: Any, counts: Any, sums: Any, turn: int, tile: int, order: KnownOrder, batch: Size
-) -> None:
-    """Counts the digits of each tile. Tiles are the leaves of a tree, whose further levels follow
-    each other in the zeroed `sums`."""
+@cb.func
+def count_digits(x: Any, counts: Any, shift: Any, tile: Any, order: Order, batch: int) -> None:
     row, part = divmod(cb.CUBE_POS, counts.shape[1])
     line, own, step = x[row], cb.shared(DIGITS, cb.i32), cb.CUBE_DIM * batch
     mine = Strips(batch, min(line.vector_width, batch), cb.PLANE_DIM, cb.UNIT_POS)
@@ -172,76 +158,47 @@ def count_digits(
         own[digit] = 0
     cb.sync_cube()
     for start in range(part * tile, min(part * tile + tile, len(line)), step):
-        mine.visit(
-            line, start, step, lambda _, v: cb.atomic_add(own, order.digit(v, turn * DIGIT_BITS), 1)
-        )
+        mine.visit(line, start, step, lambda _, v: cb.atomic_add(own, order.digit(v, shift), 1))
     cb.sync_cube()
     for digit in range(cb.UNIT_POS, DIGITS, cb.CUBE_DIM):
-        counts[row, part, digit] = count = counts.dtype(own[digit])
-        first, node, width = cb.i32(0), cb.i32(part), cb.i32(counts.shape[1])
-        while width > _BRANCHES and count > 0:
-            node, width = _parent(node), _parent(width - 1) + 1
-            cb.atomic_add(sums, (turn, row, first + node, digit), count)
-            first += width
-
-
-def tree_nodes(tiles: int) -> int:
-    """The length of `sums`."""
-    parents = _parent(tiles - 1) + 1
-    return parents + tree_nodes(parents) if tiles > _BRANCHES else 0
-
-
-def _parent(node: Any) -> Any:
-    return node >> _BRANCHES.bit_length() - 1
+        counts[row, part, digit] = counts.dtype(own[digit])
 
 
 @cb.func
-def _digit_sums(counts: Any, sums: Any, part: Any) -> tuple[Any, Any]:
-    """From one digit's column of the tree: how many are in the earlier tiles, and in all."""
-
-    def among_siblings(level: Any, first: Any, node: Any, width: Any) -> tuple[Any, Any]:
-        older = node & _BRANCHES - 1
-        needed = cb.select(width > _BRANCHES, older, width)
-        found = [
-            level.get(cb.select(k < needed, first + node - older + k, -1), 0)
-            for k in range(_BRANCHES)
-        ]
-        zero = level.dtype(0)
-        return sum([cb.select(k < older, n, zero) for k, n in enumerate(found)]), sum(found)
-
-    first, node, width = cb.i32(0), cb.i32(part), cb.i32(len(counts))
-    earlier, total = among_siblings(counts, first, node, width)
-    while width > _BRANCHES:
-        node, width = _parent(node), _parent(width - 1) + 1
-        more, total = among_siblings(sums, first, node, width)
-        earlier, first = earlier + more, first + width
+def _digit_sums(counts: Any, part: Any, is_summed: Any) -> tuple[Any, Any]:
+    """From a digit's count in each tile, or the running sums: how many are in the earlier tiles,
+    and in all."""
+    earlier, total = counts.get(part - 1, 0), counts[-1]
+    if not is_summed:
+        earlier = total = counts.dtype(0)
+        for first in range(0, len(counts), _LOADS):
+            for k, count in enumerate([counts.get(first + k, 0) for k in range(_LOADS)]):
+                earlier += cb.select(first + k < part, count, 0)
+                total += count
     return earlier, total
 
 
-@cb.kernel
+@cb.func
 def scatter_tile(
     x: Any,
     labels: Any,
     values: Any,
     indices: Any,
     counts: Any,
-    sums: Any,
-    turn: int,
-    tile: int,
-    is_labelled: bool,
-    order: KnownOrder,
-    capacity: Size,
-    batch: Size,
+    is_summed: Any,
+    is_labelled: Any,
+    shift: Any,
+    tile: Any,
+    order: Order,
+    capacity: int,
+    batch: int,
 ) -> None:
     """Orders a tile in shared memory first, so that neighbours store to neighbours."""
     row, part = divmod(cb.CUBE_POS, counts.shape[1])
-    line, counter, shift = x[row], counts.dtype, turn * DIGIT_BITS
+    line, counter = x[row], counts.dtype
     staged, moves = cb.shared(capacity, x.dtype), cb.shared(DIGITS, counter)
     staged_labels = None if indices is None else cb.shared(capacity, counter)
-    totals = cb.shared(DIGITS, counter)
-    for digit in range(cb.UNIT_POS, DIGITS, cb.CUBE_DIM):
-        columns = counts[row, :, digit], sums[turn, row, :, digit]
-        moves[digit], totals[digit] = _digit_sums(*columns, part)
+    sums = [_digit_sums(counts[row, :, digit], part, is_summed) for digit in own_digits()]
 
     def read(positions: Any) -> Any:
         at = [part * tile + i for i in positions]
@@ -265,9 +222,9 @@ def scatter_tile(
             staged_labels[position & capacity - 1] = item[1]
 
     starts = _rank(read, place, tile // (cb.CUBE_DIM // cb.PLANE_DIM), batch)
-    firsts = digit_starts([totals[digit] for digit in own_digits()])
-    for digit, first, start in zip(own_digits(), firsts, starts, strict=True):
-        moves[digit] += first - start
+    firsts = digit_starts([total for _, total in sums])
+    for digit, first, (earlier, _), start in zip(own_digits(), firsts, sums, starts, strict=True):
+        moves[digit] = first + earlier - start
     cb.sync_cube()
     for done in range(0, tile, cb.CUBE_DIM * batch):
         slots = [done + k * cb.CUBE_DIM + cb.UNIT_POS for k in range(batch)]
@@ -281,28 +238,35 @@ def scatter_tile(
                     indices[row, position] = indices.dtype(staged_labels[i & capacity - 1])
 
 
-@cb.kernel
+@cb.func
 def scatter_serially(
     x: Any,
     labels: Any,
     values: Any,
     indices: Any,
     counts: Any,
-    sums: Any,
-    turn: int,
-    tile: int,
-    is_labelled: bool,
-    order: KnownOrder,
-    capacity: Size,
+    is_summed: Any,
+    is_labelled: Any,
+    shift: Any,
+    tile: Any,
+    order: Order,
+    capacity: int,
 ) -> None:
-    """`scatter_tile` for a cube of one unit."""
+    """`scatter_tile` for a cube of one unit, which needs running sums unless it is alone."""
     row, part = divmod(cb.CUBE_POS, counts.shape[1])
-    line, counter, shift = x[row, part * tile :][:capacity], counts.dtype, turn * DIGIT_BITS
+    line, counter = x[row, part * tile :][:capacity], counts.dtype
     staged, slots = cb.shared(capacity, x.dtype), cb.shared(DIGITS, cb.i32)
     staged_labels = None if indices is None else cb.shared(capacity, counter)
+
+    def earlier(digit: Any) -> Any:
+        return counts.get((row, part - 1, digit), 0)
+
+    def own_count(digit: Any) -> Any:
+        return cb.i32(counts[row, part, digit] - earlier(digit))
+
     slot = cb.i32(0)
     for digit in range(DIGITS):
-        slots[digit], slot = slot, slot + cb.i32(counts[row, part, digit])
+        slots[digit], slot = slot, slot + own_count(digit)
     for i in range(len(line)):
         digit = order.digit(line[i], shift)
         slot = slots[digit]
@@ -314,15 +278,11 @@ def scatter_serially(
 
     first = counter(0)
     for digit in range(DIGITS):
-        count = counts[row, part, digit]
-        earlier, total = counter(0), count
-        if counts.shape[1] > 1:
-            earlier, total = _digit_sums(counts[row, :, digit], sums[turn, row, :, digit], part)
-        start, end = first + earlier, slots[digit]
+        start, end, count = first + earlier(digit), slots[digit], own_count(digit)
         _copy(staged[end - count : end], values[row, start:])
         if staged_labels is not None:
             _copy(staged_labels[end - count : end], indices[row, start:])
-        first += total
+        first += counts[row, -1, digit]
 
 
 @cb.func

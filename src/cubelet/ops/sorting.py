@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -14,12 +15,13 @@ from cubelet.ops.lines import (
     axis_last,
     bits_type,
     copier,
+    kernel_with,
     reshaper,
     scratch,
     split_at,
-    zeroed_scratch,
 )
 from cubelet.ops.plans import Plan, dense_form, execute, widest
+from cubelet.ops.scans import scan_launch
 from cubelet.ops.sort_keys import DIGIT_BITS, DIGITS, Order
 from cubelet.ops.teams import is_cpu, power_of_two, wanted_cubes
 from cubelet.runtime.device import Device
@@ -33,6 +35,8 @@ _LONGEST_COUNTED, _LONGEST_HOST_COUNTED = 64, 128
 _MOST_PLANES = 8
 _TILE_BYTES, _HOST_TILE = 32 << 10, 1 << 16
 _LONGEST_IN_CUBE = 8192
+# Up to here, it costs each cube less to sum the counts itself than a launch does.
+_MOST_TILES_UNSUMMED = 64
 _BATCH, _HOST_BATCH = 8, 2
 
 
@@ -53,9 +57,7 @@ def _plan(x: Form, axis: int | None, descending: bool, gives_indices: bool) -> P
     if 0 in x.shape:
         return Plan(results, lambda x, out: None)
     shape = (math.prod(outer + inner), length)
-    sorter = sorter_for(
-        x.device, Order(x.dtype, descending), shape, not gives_indices, gives_indices
-    )
+    sorter = sorter_for(x.device, Order(x.dtype, descending), shape, gives_indices)
 
     def run(rows: Tensor, out: Tensor) -> None:
         sorter(rows, None, *((None, out) if gives_indices else (out, None)))
@@ -98,13 +100,10 @@ def plan_on_rows(
     return Plan(results, run_and_turn)
 
 
-def sorter_for(
-    device: Device, order: Order, shape: Shape, has_values: bool, has_indices: bool
-) -> Sorter:
+def sorter_for(device: Device, order: Order, shape: Shape, has_indices: bool) -> Sorter:
     rows, length = shape
     if length <= (_LONGEST_HOST_COUNTED if is_cpu(device) else _LONGEST_COUNTED):
-        by_counting = kernels.sort_by_counting.over(shape)
-        return lambda *tensors: by_counting(*tensors, order)
+        return kernel_with(kernels.sort_by_counting, order).over(shape)
     plane = device.limits.plane_dim
     units = min(DIGITS, _MOST_PLANES * plane, device.limits.max_cube_dim)
     room = device.limits.max_shared_bytes - 4 * DIGITS * (units // plane + 5)
@@ -114,38 +113,39 @@ def sorter_for(
     if fits and capacity <= _LONGEST_IN_CUBE and not is_cpu(device):
         # With rows to spare, smaller cubes spend less on their counters.
         each = 16 if 2 * rows >= wanted_cubes(device) else 4
-        in_cube = kernels.sort_in_cube[rows, min(max(capacity // each, plane), units)]
-        capacity = max(capacity, 2 * plane)
-        return lambda *tensors: in_cube(*tensors, order, capacity, 2)
-    return _sorter_in_passes(device, order, shape, has_values, has_indices, units, room)
+        in_cube = kernel_with(kernels.sort_in_cube, order, max(capacity, 2 * plane), 2)
+        return in_cube[rows, min(max(capacity // each, plane), units)]
+    return _sorter_in_passes(device, order, shape, has_indices, units, room)
 
 
 def _sorter_in_passes(
     device: Device,
     order: Order,
     shape: Shape,
-    has_values: bool,
     has_indices: bool,
     units: int,
     room: int,
 ) -> Sorter:
-    """Each pass counts the digits of each tile, and then scatters the tiles."""
+    """Each pass counts the digits of each tile, sums the counts, and scatters the tiles."""
     (rows, length), bits = shape, bits_type(order.dtype)
     counter = I32 if length <= I32.max else I64
     if is_cpu(device):
         tile, units, batch = _HOST_TILE, device.limits.plane_dim, _HOST_BATCH
-        kernel, scatter_units, sizes = kernels.scatter_serially, 1, [tile]
+        kernel, scatter_units = kernel_with(kernels.scatter_serially, order, tile), 1
     else:
         item_bytes = max(bits.itemsize, 4) + counter.itemsize * has_indices
-        tile = capacity = 1 << (min(_TILE_BYTES, room) // item_bytes).bit_length() - 1
+        most = _TILE_BYTES * (1 + has_indices)
+        tile = 1 << (min(most, room) // item_bytes).bit_length() - 1
         batch = min(_BATCH, tile // units)
+        kernel, scatter_units = kernel_with(kernels.scatter_tile, order, tile, batch), units
         while tile > units * batch and 2 * rows * length < tile * wanted_cubes(device):
             tile //= 2
-        kernel, scatter_units, sizes = kernels.scatter_tile, units, [capacity, batch]
     tiles, passes = cb.cdiv(length, tile), order.dtype.bits // DIGIT_BITS
-    count, scatter = kernels.count_digits[rows * tiles, units], kernel[rows * tiles, scatter_units]
-    new_counts = scratch(device, counter, (rows, tiles, DIGITS))
-    new_sums = zeroed_scratch(device, counter, (passes, rows, kernels.tree_nodes(tiles), DIGITS))
+    count = kernel_with(kernels.count_digits, order, batch)[rows * tiles, units]
+    scatter, counts_shape = kernel[rows * tiles, scatter_units], (rows, tiles, DIGITS)
+    is_summed = tiles > (1 if is_cpu(device) else _MOST_TILES_UNSUMMED)
+    add_up = scan_launch(operator.add, device, counts_shape, counter)
+    new_counts = scratch(device, counter, counts_shape)
     new_values = scratch(device, bits, shape)
     new_indices = scratch(device, widest(I64, device), shape) if has_indices else lambda: None
 
@@ -153,15 +153,19 @@ def _sorter_in_passes(
         x: Tensor, labels: Tensor | None, values: Tensor | None, indices: Tensor | None
     ) -> None:
         # The passes alternate between two targets, and the last fills the results.
-        targets = [(values if has_values else new_values(), indices), (new_values(), new_indices())]
-        counts, sums = new_counts(), new_sums()
+        last = new_values() if values is None else values
+        targets = [(last, indices), (new_values(), new_indices())]
+        counts = new_counts()
+        sums = new_counts() if is_summed else counts
         for turn in range(passes):
-            target = targets[(passes - 1 - turn) % 2]
-            count(x, counts, sums, turn, tile, order, batch)
+            target, shift = targets[(passes - 1 - turn) % 2], turn * DIGIT_BITS
+            count(x, counts, shift, tile)
+            if is_summed:
+                add_up(counts, sums)
             is_labelled = labels is not None
             # Unread labels stand in for absent ones, so that one kernel serves every pass.
             source = labels if is_labelled else targets[(passes - turn) % 2][1]
-            scatter(x, source, *target, counts, sums, turn, tile, is_labelled, order, *sizes)
+            scatter(x, source, *target, sums, is_summed, is_labelled, shift, tile)
             x, labels = target
 
     return run
