@@ -8,7 +8,7 @@ import time
 
 import numpy as np
 import torch
-from transformers import AutoTokenizer, GPT2Config, GPT2LMHeadModel
+from transformers import AutoTokenizer, DynamicCache, GPT2Config, GPT2LMHeadModel
 
 import cubelet as cb
 from benchmarks.harness import Result
@@ -27,11 +27,10 @@ def twin_of(theirs, device):
 
 def their_tokens(model, prompt, count):
     """The least that decoding with a cache takes: `generate` adds work of its own."""
-    ids, cache = torch.tensor([prompt], device=model.device), None
+    ids, cache = torch.tensor([prompt], device=model.device), DynamicCache()
     with torch.inference_mode():
         for _ in range(count):
-            output = model(ids, cache, use_cache=True)
-            logits, cache = output.logits[0, -1], output.past_key_values
+            logits = model(ids, cache, use_cache=True).logits[0, -1]
             ids = logits.argmax().reshape(1, 1)
             yield ids.item(), logits
 

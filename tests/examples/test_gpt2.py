@@ -20,8 +20,9 @@ def small():
 
 def test_a_small_model_matches_transformers(device, small):
     model = twin_of(small, device.name)
-    assert_same_text(model, small, [7, 3, 9], 6)
-    assert_same_text(model, small, [5], 2)
+    assert_same_text(model, small, [7], 10)
+    # A longer prompt needs more kernels, which a software driver compiles slowly.
+    assert_same_text(model, small, [5] if device.is_software else [5, 3], 2)
 
 
 def test_the_command_streams_from_a_folder_until_the_context_is_full(tmp_path, capsys, small):

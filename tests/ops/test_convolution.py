@@ -5,7 +5,7 @@ from numpy.testing import assert_allclose
 
 import cubelet as cb
 from cubelet import ops
-from tests.ops.fast_devices import on_fast_devices
+from tests.ops.fast_devices import not_on_software_drivers, on_fast_devices
 from tests.ops.samples import assert_close, generator, strided, values
 
 
@@ -14,21 +14,30 @@ def with_torch(*arrays, **options):
     return torch.nn.functional.conv2d(*tensors, **options).numpy()
 
 
-@pytest.mark.parametrize(
-    ("images", "weights", "dtype", "options"),
-    [
-        ((2, 8, 9, 11), (24, 4, 3, 2), cb.f32, {"stride": (2, 1), "padding": (1, 2), "groups": 2}),
-        ((1, 8, 8, 8), (16, 8, 3, 3), cb.f16, {"padding": 2, "dilation": 2}),
-        ((2, 5, 7, 9), (5, 1, 3, 3), cb.f32, {"padding": 1, "groups": 5}),
-        ((1, 6, 9, 8), (1, 6, 3, 3), cb.f32, {"stride": 3, "dilation": (1, 2)}),
-    ],
-    ids=["tiles", "f16", "depthwise", "one output"],
-)
-def test_convolutions_match_torch(device, images, weights, dtype, options):
+def assert_matches_torch(device, images, weights, dtype, **options):
     arrays = [values(generator(shape), shape, dtype) for shape in (images, weights, weights[:1])]
     result = ops.conv2d(*(cb.asarray(x, device=device) for x in arrays), **options)
     assert result.dtype is dtype
     assert_close(result, with_torch(*arrays, **options))
+
+
+def test_runs_of_channels_match_torch(device):
+    assert_matches_torch(device, (1, 8, 8, 7), (16, 8, 3, 3), cb.f32, padding=2, dilation=2)
+
+
+def test_a_depthwise_convolution_matches_torch(device):
+    assert_matches_torch(device, (2, 5, 7, 9), (5, 1, 3, 3), cb.f32, padding=1, groups=5)
+
+
+@not_on_software_drivers
+def test_groups_of_odd_channels_match_torch(device):
+    options = {"stride": (2, 1), "padding": (1, 2), "groups": 2}
+    assert_matches_torch(device, (2, 6, 9, 11), (24, 3, 3, 2), cb.f16, **options)
+
+
+@not_on_software_drivers
+def test_one_output_matches_torch(device):
+    assert_matches_torch(device, (1, 6, 9, 8), (1, 6, 3, 3), cb.f32, stride=3, dilation=(1, 2))
 
 
 @pytest.mark.parametrize("dtype", [cb.f32, cb.bf16])

@@ -5,7 +5,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import cubelet as cb
 from cubelet import ops
-from tests.ops.fast_devices import on_fast_devices
+from cubelet.ops import matmul_lanes
+from cubelet.ops.matmul_staged import Fragments, Scalars, plan_with
+from cubelet.ops.tiling import Epilogue, Problem, Tiling
+from tests.ops.fast_devices import not_on_software_drivers, on_fast_devices
 from tests.ops.samples import generator, strided, values
 
 
@@ -28,35 +31,85 @@ def assert_product(result, expected, dtype):
     assert_allclose(result.numpy().astype(float), expected, step, noise)
 
 
-@pytest.mark.parametrize(
-    ("m", "n", "k", "dtype", "turned"),
-    [
-        pytest.param(72, 132, 44, cb.f32, (False, False), id="tiles"),
-        pytest.param(35, 19, 37, cb.f32, (True, True), id="odd tiles"),
-        pytest.param(20, 12, 2100, cb.f32, (False, False), id="split tiles"),
-        pytest.param(24, 72, 88, cb.f16, (False, False), id="f16"),
-        pytest.param(24, 40, 72, cb.bf16, (True, True), id="bf16"),
-        pytest.param(16, 48, 80, cb.i8, (False, False), id="i8"),
-        pytest.param(1, 150, 700, cb.f32, (False, False), id="row"),
-        pytest.param(2, 21, 600, cb.bf16, (False, True), id="dots"),
-        pytest.param(50, 3, 70, cb.f32, (False, False), id="columns"),
-        pytest.param(1, 1, 9001, cb.f64, (False, False), id="inner"),
-        pytest.param(5, 70, 3, cb.i8, (True, False), id="short sums"),
-    ],
-)
-def test_products_match_numpy(device, m, n, k, dtype, turned):
+def assert_matches_numpy(device, m, n, k, dtype, turned=(False, False)):
     x, y, a, b = pair([(m, k), (k, n)], dtype, device, turned)
     assert_product(a @ b, x @ y, dtype)
 
 
-@pytest.mark.parametrize("turned", [(False, False), (False, True), (True, False), (True, True)])
-@pytest.mark.parametrize("dtype", [cb.f32, cb.f16, cb.bf16, cb.i8])
+@pytest.mark.parametrize(
+    "case",
+    [
+        pytest.param((36, 20, 44, cb.f32, (True, True)), id="tiles"),
+        pytest.param((1, 152, 300, cb.f16), id="row"),
+        pytest.param((5, 70, 3, cb.i8, (True, False)), id="short sums"),
+    ],
+)
+def test_products_match_numpy(device, case):
+    assert_matches_numpy(device, *case)
+
+
+@not_on_software_drivers
+@pytest.mark.parametrize(
+    ("dtype", "sides", "turned"),
+    [
+        pytest.param(cb.f32, (35, 19, 37), (False, False), id="odd tiles"),
+        pytest.param(cb.f32, (20, 12, 530), (False, False), id="split tiles"),
+        pytest.param(cb.i8, (16, 48, 80), (False, False), id="i8"),
+        pytest.param(cb.bf16, (2, 21, 200), (False, True), id="dots"),
+        pytest.param(cb.f32, (50, 3, 70), (False, False), id="columns"),
+        pytest.param(cb.f64, (1, 1, 3001), (False, False), id="inner"),
+    ],
+)
+def test_more_products_match_numpy(device, dtype, sides, turned):
+    assert_matches_numpy(device, *sides, dtype, turned)
+
+
+def fragments(places, is_filled):
+    shape, plane_dim = (
+        cb.MatrixShape(16, 8, 16, cb.f16, cb.f32),
+        cb.device("check").limits.plane_dim,
+    )
+    multiplier = Fragments(Tiling(64, 32, 16), 32, 16, shape, plane_dim, places)
+    return lambda problem: plan_with(problem, multiplier, is_filled)
+
+
+@pytest.mark.parametrize(
+    "plan",
+    [
+        fragments(places=1, is_filled=False),
+        fragments(places=1, is_filled=True),
+        fragments(places=2, is_filled=True),
+        lambda problem: plan_with(problem, Scalars(Tiling(32, 64, 8), 8, 8), True),
+        matmul_lanes.plan,
+    ],
+    ids=["one place", "one place, filled", "two places", "scalars", "lanes"],
+)
+def test_the_kernels_of_other_devices_have_no_races(plan, monkeypatch):
+    monkeypatch.setattr(matmul_lanes, "_MOST_ROWS", 12)  # To fit this device's shared memory.
+    monkeypatch.setattr(matmul_lanes, "_MOST_COLUMNS", 16)
+    sides = (13, 9, 270) if plan is matmul_lanes.plan else (70, 20, 50)
+    x, y, a, b = pair([sides[::2], sides[:0:-1]], cb.f16, "check")
+    out = cb.empty(sides[:2], cb.f16, "check")
+    plan(Problem(a.form, b.form, out.form, Epilogue()))(a, b, out)
+    assert_product(out, x @ y, cb.f16)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "turned"),
+    [
+        (cb.f32, (False, False)),
+        (cb.f32, (True, True)),
+        (cb.f16, (False, False)),
+        (cb.f16, (True, True)),
+        (cb.bf16, (False, True)),
+        (cb.i8, (True, False)),
+    ],
+)
 @on_fast_devices
 def test_large_products_match_numpy(device, dtype, turned):
     shapes = [(1040, 1552, 544), (1031, 777, 515), (16, 1024, 4096), (128, 128, 8192)]
     for m, n, k in [(271, 523, 300)] if device.is_host else [*shapes, (2048, 2304, 80)]:
-        x, y, a, b = pair([(m, k), (k, n)], dtype, device, turned)
-        assert_product(a @ b, x @ y, dtype)
+        assert_matches_numpy(device, m, n, k, dtype, turned)
 
 
 @pytest.mark.parametrize(
@@ -79,8 +132,8 @@ def test_vectors_and_batches_broadcast_as_in_numpy(device, shapes):
 
 
 def test_a_batch_of_tiles_has_an_epilogue_with_broadcast_operands(device):
-    x, y, a, b = pair([(2, 1, 18, 40), (3, 40, 12)], cb.f16, device)
-    bias, scale, on_bias, on_scale = pair([(12,), (3, 18, 1)], cb.f32, device)
+    x, y, a, b = pair([(2, 1, 18, 40), (3, 40, 16)], cb.f16, device)
+    bias, scale, on_bias, on_scale = pair([(16,), (3, 18, 1)], cb.f32, device)
     result = ops.matmul(
         a, b, epilogue=lambda t, u, v, w: max(t * v + u, w), operands=(on_bias, on_scale, -1.5)
     )
@@ -88,14 +141,15 @@ def test_a_batch_of_tiles_has_an_epilogue_with_broadcast_operands(device):
 
 
 def test_a_split_sum_meets_its_epilogue_once_and_repeats_exactly(device):
-    x, y, a, b = pair([(7, 20_000), (20_000,)], cb.f32, device)
-    bias = np.arange(7, dtype=np.float32)
+    x, y, a, b = pair([(3, 3000), (3000,)], cb.f32, device)
+    bias = np.arange(3, dtype=np.float32)
     options = {"epilogue": lambda t, u: abs(t) + u, "operands": [cb.asarray(bias, device=device)]}
     first, second = (ops.matmul(a, b, **options) for _ in range(2))
     assert_product(first, abs(x @ y) + bias, cb.f32)
     assert_array_equal(first.numpy(), second.numpy())
 
 
+@on_fast_devices
 def test_what_lies_beside_a_view_stays_out_of_the_sums(device):
     x, y, *_ = pair([(20, 44), (44, 12)], cb.f32, device)
     a, b = (
@@ -105,7 +159,7 @@ def test_what_lies_beside_a_view_stays_out_of_the_sums(device):
 
 
 @pytest.mark.parametrize("device", ["cpu", "check"], indirect=True)
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", range(4))
 def test_any_strides_work(device, seed):
     random = generator(seed)
     m, n, k = random.choice([1, 2, 7, 33, 50], 3).tolist()

@@ -33,8 +33,7 @@ from cubelet.runtime.strides import Shape
 from cubelet.runtime.tensor import Form, element_type
 
 _SHORT_SUM = 32
-# Up to these many rows, reading `b` once takes longer than the arithmetic of scalars.
-_THIN_BESIDE_MATRICES, _THIN_ON_CPU = 2, 4
+_THIN_BESIDE_MATRICES = 2  # With more rows, tensor cores win, though their tiles are mostly empty.
 
 
 def matmul(
@@ -198,8 +197,6 @@ def plan_portable(problem: Problem) -> Run:
 
 
 def _thinnest(problem: Problem) -> int:
-    if problem.device.target.language == "llvm":
-        return _THIN_ON_CPU
     has_matrices = matmul_staged.matrix_shape_for(problem) and problem.sizes[1] > _SHORT_SUM
     return _THIN_BESIDE_MATRICES if has_matrices else matmul_thin.MOST_ROWS
 

@@ -30,6 +30,7 @@ from cubelet.ops.tiling import (
 _QUAD = 4
 _LEAST_TERMS = 256  # In a part of a split sum.
 _WORTH_SPLITTING = 2048  # Terms for each part, past which splitting beats smaller tiles.
+_MOST_LOADS = 40  # That a unit has in flight.
 _BUSY_UNITS = 256  # On each multiprocessor.
 # In fragments, a tile's rows, columns and depth, and a plane's rows and columns. Then `places`.
 _FRAGMENT_COUNTS = [
@@ -76,9 +77,20 @@ class Scalars(NamedTuple):
 
     @cb.func
     def multiply(self, a: Any, b: Any, sums: list[list[Any]]) -> list[list[Any]]:
-        rows, columns = self._quads()
         terms = range(self.tiling.depth)
-        for k in cb.unroll(terms) if self.rows > _QUAD else terms:
+        if self.rows > _QUAD:
+            return self._add_terms(a, b, cb.unroll(terms), sums)
+        # With registers to spare, a step is summed apart, which keeps long sums more exact.
+        parts = self._add_terms(a, b, terms, self.zeros(a.dtype))
+        return [
+            [total + part for total, part in zip(*lines, strict=True)]
+            for lines in zip(sums, parts, strict=True)
+        ]
+
+    @cb.func
+    def _add_terms(self, a: Any, b: Any, terms: Any, sums: list[list[Any]]) -> list[list[Any]]:
+        rows, columns = self._quads()
+        for k in terms:
             xs = [x for quad in rows for x in a.vectorized(_QUAD)[k, quad]]
             ys = [y for quad in columns for y in b.vectorized(_QUAD)[k, quad]]
             sums = [
@@ -184,12 +196,8 @@ class _Stage:
         """How many neighbours the unit moves at a time, and the line and run of each such piece."""
         lines, length = self.shape[::-1] if self.access.along_terms else self.shape
         width = min(self.access.width, self.source.vector_width)
-        count = math.gcd(width, length, lines * length // cb.CUBE_DIM)
+        count = min(width, length, lines * length // cb.CUBE_DIM)
         runs = length // count
-        if cb.CUBE_DIM % runs and runs % cb.CUBE_DIM:
-            return count, [
-                divmod(cb.UNIT_POS + at, runs) for at in range(0, lines * runs, cb.CUBE_DIM)
-            ]
         line, run = divmod(cb.UNIT_POS, runs)
         moves = [divmod(piece, runs) for piece in range(0, lines * runs, cb.CUBE_DIM)]
         return count, [(line + down, run + along) for down, along in moves]
@@ -220,7 +228,10 @@ def _padded(shape: tuple[int, int], dtype: DType, along_terms: bool) -> tuple[in
 
 
 @functools.lru_cache(maxsize=1024)
-def _kernel(multiplier: Multiplier, accesses: Sequence[Access], epilogue: Epilogue) -> cb.Kernel:
+def _kernel(
+    multiplier: Multiplier, accesses: Sequence[Access], epilogue: Epilogue, is_filled: bool
+) -> cb.Kernel:
+    """`is_filled`: the first tiles are fetched ahead of the loop, and not by its first passes."""
     tiling, places = multiplier.tiling, multiplier.places
 
     @cb.kernel
@@ -231,9 +242,6 @@ def _kernel(multiplier: Multiplier, accesses: Sequence[Access], epilogue: Epilog
             _Stage(b[tile.batch], accesses[1], tile.left, tiling.columns, multiplier),
         )
         sums = multiplier.zeros(a.dtype)
-        # CUDA runs faster with the first tiles filled ahead of the loop. Other drivers do when the
-        # loop's first passes fill them, since a branch keeps them from delaying the loads.
-        is_filled = cb.target().language == "ptx"
         if is_filled:
             for step in [tile.first + place for place in range(places)]:
                 for stage in stages:
@@ -291,24 +299,30 @@ def _busy_count(multiplier: Multiplier, problem: Problem) -> int:
 
 
 def _choose(problem: Problem) -> Multiplier:
-    """The largest tiles that are mostly full, and that are enough."""
+    """The largest tiles that are mostly full, that are enough, and whose loads fit in registers."""
     (m, n, k), candidates = problem.sizes, [x for x in _multipliers(problem) if _fits(x, problem)]
+    left, right = accesses_of(problem)
     for multiplier in candidates:
-        rows, columns, _ = multiplier.tiling
+        rows, columns, depth = multiplier.tiling
+        loads = (rows // left.width + columns // right.width) * depth // multiplier.units
         is_full = 2 * m > rows and 2 * n > columns
         cubes = tile_count(problem.out.shape, multiplier.tiling) * max(1, k // _WORTH_SPLITTING)
-        if is_full and 4 * cubes >= 3 * _busy_count(multiplier, problem):
+        if is_full and loads <= _MOST_LOADS and 4 * cubes >= 3 * _busy_count(multiplier, problem):
             return multiplier
     return candidates[-1]
 
 
 def plan(problem: Problem) -> Run:
-    chosen, accesses = _choose(problem), accesses_of(problem)
-    tiling, cubes = chosen.tiling, _busy_count(chosen, problem)
+    # Drivers other than CUDA's delay the loads, unless a branch parts them from the product.
+    return plan_with(problem, _choose(problem), problem.device.target.language == "ptx")
+
+
+def plan_with(problem: Problem, chosen: Multiplier, is_filled: bool) -> Run:
+    tiling, accesses, cubes = chosen.tiling, accesses_of(problem), _busy_count(chosen, problem)
     return with_splits(
         problem,
         splits_for(problem, tiling, cubes, least_steps=_LEAST_TERMS // tiling.depth),
-        lambda shape, epilogue: _kernel(chosen, accesses, epilogue)[
+        lambda shape, epilogue: _kernel(chosen, accesses, epilogue, is_filled)[
             tile_count(shape, tiling), chosen.units
         ],
     )

@@ -126,7 +126,14 @@ def load_lanes(w: WideningState, place: Place) -> Op:
             return _load_strided(w, place, stride)
         return b.emit(ops.LOAD, offsets_of(w, place), w.full, attr=memory)
     if stride == 1 and _takes_masks(w, memory):
-        return b.emit(lane_ops.LOAD_LANES, offset, mask, attr=memory)
+
+        def masked() -> Values:
+            return [b.emit(lane_ops.LOAD_LANES, offset, mask, attr=memory)]
+
+        if mask is w.mask or "mask_registers" in w.kernel.target.features:
+            return masked()[0]
+        # A guard of the access's own seldom fails, and AVX2's masked loads stream at half the rate.
+        return b.if_(w.likely(w.all(mask)), lambda: [_load_strided(w, place, 1)], masked)[0]
     if memory.dtype.bits >= 32 and _takes_masks(w, memory):
         return b.emit(ops.LOAD, offsets_of(w, place), mask, attr=memory)
 
