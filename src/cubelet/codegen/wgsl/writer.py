@@ -63,8 +63,6 @@ class _Writer:
         self._builtins: set[str] = set()
         self._hidden_types: set[DType] = set()
         self._uses_subgroups = False
-        self._has_branched = False
-        """Since the last barrier, so that a subgroup may be running in parts."""
         self._lines: list[str] = []
         self._indent = "  "
         self._loop_results: Sequence[Op] = ()
@@ -127,7 +125,6 @@ class _Writer:
         return f"{keyword} {self._variables[view]}: {array} = {array}({', '.join(values)});"
 
     def _line(self, text: str) -> None:
-        self._has_branched |= text.endswith(("{", "}"))
         self._lines.append(self._indent + text)
 
     def _define(self, value: Op) -> str:
@@ -198,8 +195,6 @@ class _Writer:
         if op.code is ops.SUBGROUP_LANE:
             text = f"i32({self._builtin('lane')})"
         else:
-            if op.code.effect is Effect.PLANE:
-                self._reconverge()
             operands = [self._use(arg) for arg in op.args]
             if op.code is not ops.SUBGROUP_BALLOT and _is_refused_constant(op):
                 operands[-1] = self._hidden(operands[-1], op.args[-1].type.element)
@@ -208,13 +203,6 @@ class _Writer:
                 operands[k] = self._disguised(operands[k], op.args[k].type.element)
             text = spell(op, operands, is_strict)
         self._line(f"let {self._define(op)} = {text};")
-
-    def _reconverge(self) -> None:
-        """WGSL does not promise that lanes meet again after a branch, and NVIDIA's driver may run
-        a later subgroup operation once for each arm unless a barrier stands before it."""
-        if self._has_branched and "subgroup_barrier" in self._kernel.target.features:
-            self._line("subgroupBarrier();")
-        self._has_branched = False
 
     def _disguised(self, value: str, dtype: DType) -> str:
         """The same value, which even the driver cannot tell."""
@@ -252,7 +240,6 @@ class _Writer:
         self._line("}")
 
     def _barrier(self, op: Op) -> None:
-        self._has_branched = False
         if op.code is ops.SYNC_CUBE:
             if op in self._storage_barriers:
                 self._line("storageBarrier();")
