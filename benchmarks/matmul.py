@@ -12,7 +12,7 @@ from threadpoolctl import threadpool_info
 
 import cubelet as cb
 from benchmarks.cuda import open_cuda
-from benchmarks.harness import Result, best_times, geometric_mean
+from benchmarks.harness import Result, Unavailable, best_times, geometric_mean
 from cubelet import ops
 
 # m, n, k, and whether `b` is stored transposed, as the weights of a linear layer are.
@@ -151,7 +151,11 @@ def on_gpu():
     yield fused(torch, cuda)
     yield product(torch, cuda, torch.float32, 4096, 4096, 4096, target=0.85)
     yield from (convolution(torch, cuda, dtype) for dtype in (torch.float32, torch.bfloat16))
-    yield product(torch, cb.device("vulkan"), torch.float16, 4096, 4096, 4096, target=0.4)
+    try:
+        vulkan = cb.device("vulkan")
+    except cb.DeviceError as error:
+        raise Unavailable(str(error)) from None
+    yield product(torch, vulkan, torch.float16, 4096, 4096, 4096, target=0.4)
 
 
 def run():

@@ -108,7 +108,7 @@ def test_the_kernels_of_other_devices_have_no_races(plan, monkeypatch):
 @on_fast_devices
 def test_large_products_match_numpy(device, dtype, turned):
     shapes = [(1040, 1552, 544), (1031, 777, 515), (16, 1024, 4096), (128, 128, 8192)]
-    for m, n, k in [(271, 523, 300)] if device.is_host else [*shapes, (2048, 2304, 80)]:
+    for m, n, k in [(1050, 271, 300)] if device.is_host else [*shapes, (2048, 2304, 80)]:
         assert_matches_numpy(device, m, n, k, dtype, turned)
 
 

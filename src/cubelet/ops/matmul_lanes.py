@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import cubelet as cb
+from cubelet.ir.types import DType
 from cubelet.ops.matmul_operands import Access, accesses_of
 from cubelet.ops.tiling import (
     Epilogue,
@@ -24,10 +25,15 @@ from cubelet.ops.tiling import (
 )
 
 _ROWS = 6
-_MOST_ROWS, _MOST_COLUMNS = 43 * _ROWS, 256
+_MOST_ROWS, _MOST_COLUMNS = 86 * _ROWS, 256
 _DEPTH_BYTES = 1024
 _PADDING = 16  # Keeps neighbouring rows out of each other's cache sets.
 _LEAST_WORK = 1 << 19  # Multiplications that are worth another thread.
+
+
+def _most_rows(dtype: DType) -> int:
+    """Half as many of 64 bits, so that the sums fit in shared memory."""
+    return _MOST_ROWS * 32 // dtype.bits
 
 
 @cb.func
@@ -76,14 +82,14 @@ def _kernel(width: int, depth: int, accesses: Sequence[Access], epilogue: Epilog
     @cb.kernel
     def matmul_in_lanes(size: tuple[int, int], a: Any, b: Any, out: Any, *operands: Any) -> None:
         tile, dtype = locate(cb.CUBE_POS, a, out, Tiling(*size, depth)), sum_type(a.dtype)
-        height = min(size[0], out.shape[-2] - tile.top, _MOST_ROWS)
+        height = min(size[0], out.shape[-2] - tile.top, _most_rows(dtype))
         length = min(size[1], out.shape[-1] - tile.left, _MOST_COLUMNS)
         count, columns = (
             cb.cdiv(length, width),
             [cb.UNIT_POS + j for j in range(0, width, cb.CUBE_DIM)],
         )
         panels = cb.shared((_MOST_COLUMNS // width, depth + 1, width), dtype, align=64)
-        totals = cb.shared((_MOST_ROWS, _MOST_COLUMNS + _PADDING), dtype, align=64)
+        totals = cb.shared((_most_rows(dtype), _MOST_COLUMNS + _PADDING), dtype, align=64)
         rows = cb.shared((_ROWS, depth + _PADDING), dtype, align=64)
         for step in range(tile.first, tile.end):
             first = step * depth
@@ -113,7 +119,7 @@ def _even_parts(length: int, parts: int, multiple: int) -> int:
 def _tiling(problem: Problem, width: int, depth: int, threads: int) -> Tiling:
     """Equal tiles, as large as they may be while the threads get about as many each."""
     (m, n, _), shape = problem.sizes, problem.out.shape
-    down, across = cb.cdiv(m, _MOST_ROWS), cb.cdiv(n, _MOST_COLUMNS)
+    down, across = cb.cdiv(m, _most_rows(sum_type(problem.a.dtype))), cb.cdiv(n, _MOST_COLUMNS)
     while True:
         tiling = Tiling(_even_parts(m, down, _ROWS), _even_parts(n, across, width), depth)
         count = tile_count(shape, tiling)
