@@ -5,7 +5,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import cubelet as cb
 from cubelet import ops
-from cubelet.ops import attention_fragments, hopper_attention
+from cubelet.ops.products import attention_fragments, hopper_attention
 from tests.hopper import on_hopper_and_check
 from tests.ops.fast_devices import on_fast_devices
 from tests.ops.samples import generator, strided, values

@@ -3,8 +3,8 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import cubelet as cb
-from cubelet.ops.hopper_matmul import Schedule, plan
-from cubelet.ops.tiling import Epilogue, Problem
+from cubelet.ops.products.hopper_matmul import Schedule, plan
+from cubelet.ops.products.tiling import Epilogue, Problem
 from tests.hopper import on_hopper_and_check
 from tests.ops.samples import generator
 

@@ -5,9 +5,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import cubelet as cb
 from cubelet import ops
-from cubelet.ops import matmul_lanes
-from cubelet.ops.matmul_staged import Fragments, Scalars, plan_with
-from cubelet.ops.tiling import Epilogue, Problem, Tiling
+from cubelet.ops.products import matmul_lanes
+from cubelet.ops.products.matmul_staged import Fragments, Scalars, plan_with
+from cubelet.ops.products.tiling import Epilogue, Problem, Tiling
 from tests.ops.fast_devices import not_on_software_drivers, on_fast_devices
 from tests.ops.samples import generator, strided, values
 

@@ -7,8 +7,8 @@ import pytest
 
 import cubelet as cb
 from cubelet import ops
-from cubelet.ops import look_back
 from cubelet.ops.cube_scans import Team
+from cubelet.ops.scanning import look_back
 from tests.ops.samples import generator, strided, values
 
 

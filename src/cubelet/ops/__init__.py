@@ -4,21 +4,33 @@ A result is the same kind of array as the first array argument.
 """
 
 from cubelet.ops import random
-from cubelet.ops.attention import attention
-from cubelet.ops.compaction import filter, nonzero
-from cubelet.ops.convolution import conv2d
 from cubelet.ops.cube_reduce import cube_reduce
 from cubelet.ops.cube_scans import cube_scan
 from cubelet.ops.elementwise import elementwise
-from cubelet.ops.gathering import take
-from cubelet.ops.histogram import bincount
-from cubelet.ops.matmul import matmul
-from cubelet.ops.normalisation import layer_norm, rms_norm, softmax
 from cubelet.ops.operators import ascontiguousarray, astype
-from cubelet.ops.reductions import all, any, argmax, argmin, max, mean, min, prod, reduce, sum, var
-from cubelet.ops.scans import cumsum, scan
-from cubelet.ops.selection import topk
-from cubelet.ops.sorting import argsort, sort
+from cubelet.ops.products.attention import attention
+from cubelet.ops.products.convolution import conv2d
+from cubelet.ops.products.matmul import matmul
+from cubelet.ops.reducing.normalisation import layer_norm, rms_norm, softmax
+from cubelet.ops.reducing.reductions import (
+    all,
+    any,
+    argmax,
+    argmin,
+    max,
+    mean,
+    min,
+    prod,
+    reduce,
+    sum,
+    var,
+)
+from cubelet.ops.scanning.compaction import filter, nonzero
+from cubelet.ops.scanning.gathering import take
+from cubelet.ops.scanning.histogram import bincount
+from cubelet.ops.scanning.scans import cumsum, scan
+from cubelet.ops.scanning.selection import topk
+from cubelet.ops.scanning.sorting import argsort, sort
 
 __all__ = [
     "all",

@@ -53,7 +53,7 @@ class Operators:
     __array_priority__ = 100  # So that `np.float32(2) * tensor` stays on the device.
 
     def __matmul__(self, other: Any) -> Any:
-        return library("matmul", "matmul")(self, other)
+        return library("products.matmul", "matmul")(self, other)
 
     def astype(self, dtype: Any) -> Any:
         """A copy in another element type."""

@@ -9,10 +9,10 @@ from typing import Any
 import cubelet as cb
 from cubelet.ir.types import DType
 from cubelet.ops.layouts import broadcast_strides
-from cubelet.ops.matmul_operands import dense_axis, transposed
-from cubelet.ops.matmul_staged import matrix_shape_for
 from cubelet.ops.plans import dense_form, viewer
-from cubelet.ops.tiling import ACCESS_BYTES, Problem, Run, reshown, view_of
+from cubelet.ops.products.matmul_operands import dense_axis, transposed
+from cubelet.ops.products.matmul_staged import matrix_shape_for
+from cubelet.ops.products.tiling import ACCESS_BYTES, Problem, Run, reshown, view_of
 from cubelet.runtime.tensor import Form, allocate
 
 Copier = tuple[Form, Callable[[Any], Any]]

@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 import cubelet as cb
 from cubelet.ir.target import MatrixShape
 from cubelet.ir.types import DType
-from cubelet.ops.matmul_operands import Access, accesses_of, read_run
-from cubelet.ops.tiling import (
+from cubelet.ops.products.matmul_operands import Access, accesses_of, read_run
+from cubelet.ops.products.tiling import (
     ACCESS_BYTES,
     Epilogue,
     Output,

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 import cubelet as cb
-from cubelet.ops.tiling import Problem, reshown, whole_runs
+from cubelet.ops.products.tiling import Problem, reshown, whole_runs
 from cubelet.runtime.tensor import Form
 
 

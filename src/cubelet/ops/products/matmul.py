@@ -11,15 +11,14 @@ import numpy as np
 import cubelet as cb
 from cubelet.frontend.guards import Guard
 from cubelet.ir.types import BOOL, I8, INDEX, DType
-from cubelet.ops import hopper_matmul, matmul_lanes, matmul_staged, matmul_thin
 from cubelet.ops.kinds import kind_of
 from cubelet.ops.layouts import broadcast_strides, merge_axes
-from cubelet.ops.matmul_copies import with_copies, with_split_floats
-from cubelet.ops.matmul_operands import transposed
 from cubelet.ops.operators import promoted as promoted
 from cubelet.ops.plans import Plan, dense_form, execute, stable, widest
-from cubelet.ops.result_types import result_types
-from cubelet.ops.tiling import (
+from cubelet.ops.products import hopper_matmul, matmul_lanes, matmul_staged, matmul_thin
+from cubelet.ops.products.matmul_copies import with_copies, with_split_floats
+from cubelet.ops.products.matmul_operands import transposed
+from cubelet.ops.products.tiling import (
     ACCESS_BYTES,
     Epilogue,
     Problem,
@@ -29,6 +28,7 @@ from cubelet.ops.tiling import (
     view_of,
     whole_runs,
 )
+from cubelet.ops.result_types import result_types
 from cubelet.runtime.strides import Shape
 from cubelet.runtime.tensor import Form, element_type
 

@@ -13,8 +13,16 @@ from typing import Any, NamedTuple
 
 import cubelet as cb
 from cubelet.ir.async_ops import GROUP_DIM, GROUP_ROWS
-from cubelet.ops.attention_softmax import HIDDEN, Softmax, last_visible, no_keys
-from cubelet.ops.hopper_pipeline import Ring, counter, has_tiles, outboxes, panel_of, ring, send
+from cubelet.ops.products.attention_softmax import HIDDEN, Softmax, last_visible, no_keys
+from cubelet.ops.products.hopper_pipeline import (
+    Ring,
+    counter,
+    has_tiles,
+    outboxes,
+    panel_of,
+    ring,
+    send,
+)
 from cubelet.runtime.tensor import Form
 
 _STAGES, _KEYS, _SHARERS = 2, 128, 4

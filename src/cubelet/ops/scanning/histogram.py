@@ -9,8 +9,8 @@ from typing import Any
 
 import cubelet as cb
 from cubelet.ir.types import F64, I32, I64, U32, U64, DType
-from cubelet.ops.lines import Strips, read_count, zeroed_scratch
 from cubelet.ops.plans import Plan, execute, widest
+from cubelet.ops.scanning.lines import Strips, read_count, zeroed_scratch
 from cubelet.ops.teams import cube_dim, is_cpu, wanted_cubes
 from cubelet.runtime.tensor import Form, Tensor
 

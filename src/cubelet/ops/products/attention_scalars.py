@@ -13,7 +13,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import cubelet as cb
-from cubelet.ops.attention_softmax import (
+from cubelet.ops.products.attention_softmax import (
     HIDDEN,
     Softmax,
     across,

@@ -12,11 +12,11 @@ from typing import Any, NamedTuple
 import cubelet as cb
 from cubelet.ir.types import DType
 from cubelet.ops.elementwise import plan_map
-from cubelet.ops.matmul import plan_portable, plan_result, problem_of, result_options
-from cubelet.ops.matmul_copies import Copier
-from cubelet.ops.matmul_thin import MOST_ROWS
 from cubelet.ops.plans import Plan, dense_form, execute, viewer
-from cubelet.ops.tiling import ACCESS_BYTES, Run, reshown, view_of
+from cubelet.ops.products.matmul import plan_portable, plan_result, problem_of, result_options
+from cubelet.ops.products.matmul_copies import Copier
+from cubelet.ops.products.matmul_thin import MOST_ROWS
+from cubelet.ops.products.tiling import ACCESS_BYTES, Run, reshown, view_of
 from cubelet.runtime.strides import is_dense
 from cubelet.runtime.tensor import Form, allocate
 

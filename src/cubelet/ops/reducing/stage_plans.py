@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 from cubelet.ops.layouts import merge_axes
 from cubelet.ops.plans import allocator, dense_form, shows_as, viewer
-from cubelet.ops.reducers import Reducer
-from cubelet.ops.stages import Step, launch_of, shape_columns, shape_rows
+from cubelet.ops.reducing.reducers import Reducer
+from cubelet.ops.reducing.stages import Step, launch_of, shape_columns, shape_rows
 from cubelet.runtime.strides import Shape, dense_strides
 from cubelet.runtime.tensor import Form, Tensor
 

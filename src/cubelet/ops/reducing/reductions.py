@@ -16,7 +16,7 @@ from cubelet.ops.cube_reduce import Combine
 from cubelet.ops.layouts import Axis, axes_of, axis_key, merge_axes
 from cubelet.ops.operators import plan_copy
 from cubelet.ops.plans import Plan, allocator, dense_form, execute, stable, widest
-from cubelet.ops.reducers import (
+from cubelet.ops.reducing.reducers import (
     Fold,
     FoldOfSome,
     Mean,
@@ -26,8 +26,8 @@ from cubelet.ops.reducers import (
     highest,
     lowest,
 )
+from cubelet.ops.reducing.stage_plans import plan_stages
 from cubelet.ops.result_types import result_types
-from cubelet.ops.staging import plan_stages
 from cubelet.runtime.tensor import Form, element_type
 
 

@@ -9,8 +9,9 @@ from typing import Any
 
 import cubelet as cb
 from cubelet.ir.types import I32, I64, DType
-from cubelet.ops import sort_kernels as kernels
-from cubelet.ops.lines import (
+from cubelet.ops.plans import Plan, dense_form, execute, widest
+from cubelet.ops.scanning import sort_kernels as kernels
+from cubelet.ops.scanning.lines import (
     as_axis,
     axis_last,
     bits_type,
@@ -20,9 +21,8 @@ from cubelet.ops.lines import (
     scratch,
     split_at,
 )
-from cubelet.ops.plans import Plan, dense_form, execute, widest
-from cubelet.ops.scans import scan_launch
-from cubelet.ops.sort_keys import DIGIT_BITS, DIGITS, Order
+from cubelet.ops.scanning.scans import scan_launch
+from cubelet.ops.scanning.sort_keys import DIGIT_BITS, DIGITS, Order
 from cubelet.ops.teams import is_cpu, power_of_two, wanted_cubes
 from cubelet.runtime.device import Device
 from cubelet.runtime.strides import Shape, dense_strides

@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 
 import cubelet as cb
 from cubelet.ir.types import I64, U64, DType
-from cubelet.ops import look_back
 from cubelet.ops.cube_scans import (
     Combiner,
     Prefix,
@@ -22,7 +21,9 @@ from cubelet.ops.cube_scans import (
     scan_across_planes,
     scan_within_plane,
 )
-from cubelet.ops.lines import (
+from cubelet.ops.plans import Plan, dense_form, execute, stable, widest
+from cubelet.ops.scanning import look_back
+from cubelet.ops.scanning.lines import (
     Strips,
     as_axis,
     reshaper,
@@ -30,8 +31,7 @@ from cubelet.ops.lines import (
     split_at,
     zeroed_scratch,
 )
-from cubelet.ops.plans import Plan, dense_form, execute, stable, widest
-from cubelet.ops.relays import Relay, Role
+from cubelet.ops.scanning.relays import Relay, Role
 from cubelet.ops.teams import ACCESS_BYTES, cube_dim, is_cpu, power_of_two, wanted_cubes
 from cubelet.runtime.device import Device
 from cubelet.runtime.strides import Shape

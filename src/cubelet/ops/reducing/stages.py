@@ -12,7 +12,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import cubelet as cb
-from cubelet.ops.reducers import Item, Reducer
+from cubelet.ops.reducing.reducers import Item, Reducer
 from cubelet.ops.teams import (
     ACCESS_BYTES,
     cube_dim,

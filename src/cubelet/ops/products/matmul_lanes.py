@@ -10,8 +10,8 @@ from typing import Any
 
 import cubelet as cb
 from cubelet.ir.types import DType
-from cubelet.ops.matmul_operands import Access, accesses_of
-from cubelet.ops.tiling import (
+from cubelet.ops.products.matmul_operands import Access, accesses_of
+from cubelet.ops.products.tiling import (
     Epilogue,
     Output,
     Problem,

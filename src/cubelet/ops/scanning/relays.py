@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import cubelet as cb
 from cubelet.ops.cube_scans import Prefix
-from cubelet.ops.look_back import take_ticket
+from cubelet.ops.scanning.look_back import take_ticket
 
 
 class Role(enum.Enum):

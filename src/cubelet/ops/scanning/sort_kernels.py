@@ -12,8 +12,8 @@ from typing import Any
 
 import cubelet as cb
 from cubelet.ops.cube_scans import cube_scan
-from cubelet.ops.lines import Strips
-from cubelet.ops.sort_keys import DIGIT_BITS, DIGITS, Order, digit_of
+from cubelet.ops.scanning.lines import Strips
+from cubelet.ops.scanning.sort_keys import DIGIT_BITS, DIGITS, Order, digit_of
 
 _LOADS = 16
 

@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from typing import Any
 
 import cubelet as cb
-from cubelet.ops.matmul_operands import Access, accesses_of, read_run
-from cubelet.ops.tiling import (
+from cubelet.ops.products.matmul_operands import Access, accesses_of, read_run
+from cubelet.ops.products.tiling import (
     Epilogue,
     Output,
     Problem,

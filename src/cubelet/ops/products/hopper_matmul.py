@@ -12,10 +12,10 @@ from typing import Any, NamedTuple
 
 import cubelet as cb
 from cubelet.ir.async_ops import GROUP_DIM, GROUP_ROWS, PANEL_BYTES, PIECE_BYTES
-from cubelet.ops.hopper_pipeline import counter, has_tiles, outboxes, panel_of, ring, send
-from cubelet.ops.matmul_operands import transposed
 from cubelet.ops.plans import dense_form, viewer
-from cubelet.ops.tiling import (
+from cubelet.ops.products.hopper_pipeline import counter, has_tiles, outboxes, panel_of, ring, send
+from cubelet.ops.products.matmul_operands import transposed
+from cubelet.ops.products.tiling import (
     Epilogue,
     Output,
     Problem,

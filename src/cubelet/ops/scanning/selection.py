@@ -14,16 +14,16 @@ from typing import Any
 import cubelet as cb
 from cubelet.ir.types import I32, I64, DType
 from cubelet.ops.cube_scans import cube_scan
-from cubelet.ops.lines import bits_type, kernel_with, scratch, split_at
 from cubelet.ops.plans import Plan, execute, widest
-from cubelet.ops.sort_kernels import (
+from cubelet.ops.scanning.lines import bits_type, kernel_with, scratch, split_at
+from cubelet.ops.scanning.sort_kernels import (
     digit_starts,
     move,
     own_digits,
     rank_by_counting,
 )
-from cubelet.ops.sort_keys import DIGIT_BITS, DIGITS, Order, digit_of
-from cubelet.ops.sorting import plan_on_rows, sorter_for
+from cubelet.ops.scanning.sort_keys import DIGIT_BITS, DIGITS, Order, digit_of
+from cubelet.ops.scanning.sorting import plan_on_rows, sorter_for
 from cubelet.ops.teams import cube_dim, is_cpu, power_of_two, wanted_cubes
 from cubelet.runtime.device import Device
 from cubelet.runtime.strides import Shape

@@ -10,12 +10,12 @@ from typing import Any
 
 import cubelet as cb
 from cubelet.ir.types import I32, I64, DType
-from cubelet.ops import look_back
 from cubelet.ops.cube_scans import Prefix, Team, after, joined, scan_across_planes
-from cubelet.ops.lines import Strips, bits_type, read_count, reshaper, scratch
 from cubelet.ops.plans import Plan, execute, stable, widest
-from cubelet.ops.relays import Relay, Role
-from cubelet.ops.scans import Tiling, holds_spans, relayed_launch, tiling_for
+from cubelet.ops.scanning import look_back
+from cubelet.ops.scanning.lines import Strips, bits_type, read_count, reshaper, scratch
+from cubelet.ops.scanning.relays import Relay, Role
+from cubelet.ops.scanning.scans import Tiling, holds_spans, relayed_launch, tiling_for
 from cubelet.runtime.device import Device
 from cubelet.runtime.tensor import Form, Tensor
 

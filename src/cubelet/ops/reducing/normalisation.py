@@ -18,11 +18,11 @@ from numpy.lib.array_utils import normalize_axis_index
 import cubelet as cb
 from cubelet.ops.cube_reduce import pairwise
 from cubelet.ops.elementwise import plan_map
-from cubelet.ops.held_rows import Holding, RowInCache, RowInRegisters, holding_for
 from cubelet.ops.layouts import merge_axes
 from cubelet.ops.plans import Plan, allocator, dense_form, execute, viewer, widest
-from cubelet.ops.reducers import Item, Mean, Reducer, Variance
-from cubelet.ops.staging import plan_stages
+from cubelet.ops.reducing.held_rows import Holding, RowInCache, RowInRegisters, holding_for
+from cubelet.ops.reducing.reducers import Item, Mean, Reducer, Variance
+from cubelet.ops.reducing.stage_plans import plan_stages
 from cubelet.ops.teams import cube_dim, is_cpu, team_place
 from cubelet.runtime.tensor import Form
 

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from typing import Any
 
 import cubelet as cb
-from cubelet.ops.attention_softmax import HIDDEN, counted_keys, last_visible, no_keys
+from cubelet.ops.products.attention_softmax import HIDDEN, counted_keys, last_visible, no_keys
 from cubelet.runtime.tensor import Form
 
 _PLANES, _KEYS = 4, 32

@@ -7,8 +7,8 @@ from typing import Any
 
 from cubelet.ir.signature import ALIGNMENT
 from cubelet.ir.types import BF16, F16, F32
-from cubelet.ops import attention_fragments, attention_scalars, hopper_attention
 from cubelet.ops.plans import Plan, dense_form, execute, viewer
+from cubelet.ops.products import attention_fragments, attention_scalars, hopper_attention
 from cubelet.runtime.strides import dense_strides
 from cubelet.runtime.tensor import Form, form_of
 

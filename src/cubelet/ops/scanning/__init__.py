@@ -1,0 +1,1 @@
+"""Scans, and the ops that count, select and sort."""
