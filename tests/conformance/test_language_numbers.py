@@ -293,3 +293,11 @@ def test_bitcasts(device):
         rounded.astype(np.float32).view(np.uint32),
     )
     assert_rows(apply(device, casts, np.uint32, x), *expected)
+
+
+def test_a_cast_before_a_narrow_store_rounds_once_for_each_type(device):
+    x = np.array([1.00390625 + 2**-20, 0.1, 70000], np.float32)
+    with np.errstate(over="ignore"):
+        expected = x.astype(cb.bf16.dtype), x.astype(np.float16).astype(cb.bf16.dtype)
+    result = apply(device, lambda v: (cb.bf16(v), cb.f16(v)), cb.bf16.dtype, x)
+    assert_rows(result.astype(np.float32), *(row.astype(np.float32) for row in expected))

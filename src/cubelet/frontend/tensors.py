@@ -25,7 +25,7 @@ from cubelet.frontend.values import Runtime, Value
 from cubelet.frontend.vectors import Vec, require_width
 from cubelet.ir import ops
 from cubelet.ir.core import Memory, Op
-from cubelet.ir.fold import constant_of
+from cubelet.ir.fold import before_rounding, constant_of
 from cubelet.ir.signature import ALIGNMENT
 from cubelet.ir.types import DType
 
@@ -266,7 +266,8 @@ class TensorView(Subscriptable):
         if self.shape or isinstance(value, TensorView):
             return copy_elements(self, value)
         builder, guard = current().builder, truth_op(self.guard)
-        operands = [storable(part, self.dtype) for part in self.components_of(value)]
+        parts, dtype = self.components_of(value), self.dtype
+        operands = [before_rounding(storable(part, dtype), dtype) for part in parts]
         for offset, length in self.runs():
             code = ops.STORE if length == 1 else ops.STORE_WIDE
             builder.emit(code, offset, guard, *operands[:length], attr=self.memory)

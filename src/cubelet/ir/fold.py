@@ -11,7 +11,7 @@ import numpy as np
 from cubelet.ir import ops
 from cubelet.ir.core import Op, OpCode
 from cubelet.ir.ops import CONST
-from cubelet.ir.types import BOOL
+from cubelet.ir.types import BOOL, DType
 
 if TYPE_CHECKING:
     from cubelet.ir.builder import Builder
@@ -34,6 +34,14 @@ def fold(builder: Builder, op: Op) -> Op | None:
     if code is ops.BITCAST and value != value:
         return None  # A constant does not keep a NaN's payload.
     return builder.const(value, op.type)
+
+
+def before_rounding(value: Op, dtype: DType) -> Op:
+    """What a store to `dtype`, which rounds by itself, may take in place of `value`."""
+    if value.code is ops.UNPACK_HALF and value.args[0].code is ops.PACK_HALF:
+        packed = value.args[0]
+        return packed.args[0] if value.attr is packed.attr is dtype else value
+    return value
 
 
 def constant_of(value: Op) -> Any:
