@@ -34,11 +34,16 @@ def cube_dim(device: cb.Device, largest: bool = False) -> int:
     return min(_LARGEST_CUBE_DIM if largest else usual, limit)
 
 
+def multiprocessors(device: cb.Device) -> int:
+    """A large GPU's count, where the driver does not say."""
+    return device.limits.multiprocessors or _ASSUMED_MULTIPROCESSORS
+
+
 def wanted_cubes(device: cb.Device) -> int:
     """How many cubes keep the device busy."""
     if is_cpu(device):
         return _CUBES_ON_CPU
-    return _CUBES_OF_A_MULTIPROCESSOR * (device.limits.multiprocessors or _ASSUMED_MULTIPROCESSORS)
+    return _CUBES_OF_A_MULTIPROCESSOR * multiprocessors(device)
 
 
 @cb.func

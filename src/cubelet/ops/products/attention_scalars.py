@@ -23,9 +23,10 @@ from cubelet.ops.products.attention_softmax import (
     merged,
     no_keys,
 )
+from cubelet.ops.teams import multiprocessors, power_of_two
 from cubelet.runtime.tensor import Form, allocate
 
-_GPU_UNITS, _CUBES_PER_CORE, _USUAL_CORES = 128, 4, 32
+_GPU_UNITS, _CUBES_PER_CORE = 128, 4
 _MOST_ROWS, _KEYS, _GPU_SHARE = 4, 4, 8
 _LEAST_STEPS, _MOST_UNROLLED = 8, 16
 # Their scores fill twelve vector registers.
@@ -52,7 +53,7 @@ def plan(q: Form, k: Form, causal: bool) -> Callable[..., None]:
     rows = heads // k.shape[1] * length
     teams = _choose_teams(q, rows)
     cubes = batch * k.shape[1] * cb.cdiv(rows, teams.rows * teams.down)
-    wanted = (device.limits.multiprocessors or _USUAL_CORES) * _CUBES_PER_CORE
+    wanted = multiprocessors(device) * _CUBES_PER_CORE
     splits = max(1, min(wanted // cubes, k.shape[2] // (teams.along * teams.keys * _LEAST_STEPS)))
     units = teams.units * teams.down * teams.along
     launch = _kernel(width, causal, teams)[(cubes, splits), units]
@@ -76,7 +77,7 @@ def _choose_teams(q: Form, rows: int) -> _Teams:
             return _Teams(1, _CPU_ROWS, limits.plane_dim, 1, _CPU_KEYS)
         return _Teams(math.gcd(limits.plane_dim, _CPU_TEAM, width), 1, 1, 1)
     units = math.gcd(limits.plane_dim, width // math.gcd(width, _GPU_SHARE))
-    held = min(1 << (rows - 1).bit_length(), _MOST_ROWS if width // units <= _GPU_SHARE else 1)
+    held = min(power_of_two(rows), _MOST_ROWS if width // units <= _GPU_SHARE else 1)
     teams = _GPU_UNITS // units
     if rows > 2 * held:
         return _Teams(units, held, teams, 1)

@@ -16,7 +16,8 @@ from cubelet.ops.plans import Plan, dense_form, execute, viewer
 from cubelet.ops.products.matmul import plan_portable, plan_result, problem_of, result_options
 from cubelet.ops.products.matmul_copies import Copier
 from cubelet.ops.products.matmul_thin import MOST_ROWS
-from cubelet.ops.products.tiling import ACCESS_BYTES, Run, reshown, view_of
+from cubelet.ops.products.tiling import Run, reshown, view_of
+from cubelet.ops.teams import ACCESS_BYTES
 from cubelet.runtime.strides import is_dense
 from cubelet.runtime.tensor import Form, allocate
 

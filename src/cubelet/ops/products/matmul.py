@@ -19,7 +19,6 @@ from cubelet.ops.products import hopper_matmul, matmul_lanes, matmul_staged, mat
 from cubelet.ops.products.matmul_copies import with_copies, with_split_floats
 from cubelet.ops.products.matmul_operands import transposed
 from cubelet.ops.products.tiling import (
-    ACCESS_BYTES,
     Epilogue,
     Problem,
     Run,
@@ -29,6 +28,7 @@ from cubelet.ops.products.tiling import (
     whole_runs,
 )
 from cubelet.ops.result_types import result_types
+from cubelet.ops.teams import ACCESS_BYTES
 from cubelet.runtime.strides import Shape
 from cubelet.runtime.tensor import Form, element_type
 

@@ -12,7 +12,8 @@ from cubelet.ops.layouts import broadcast_strides
 from cubelet.ops.plans import dense_form, viewer
 from cubelet.ops.products.matmul_operands import dense_axis, transposed
 from cubelet.ops.products.matmul_staged import matrix_shape_for
-from cubelet.ops.products.tiling import ACCESS_BYTES, Problem, Run, reshown, view_of
+from cubelet.ops.products.tiling import Problem, Run, reshown, view_of
+from cubelet.ops.teams import ACCESS_BYTES
 from cubelet.runtime.tensor import Form, allocate
 
 Copier = tuple[Form, Callable[[Any], Any]]

@@ -13,7 +13,6 @@ from cubelet.ir.target import MatrixShape
 from cubelet.ir.types import DType
 from cubelet.ops.products.matmul_operands import Access, accesses_of, read_run
 from cubelet.ops.products.tiling import (
-    ACCESS_BYTES,
     Epilogue,
     Output,
     Problem,
@@ -26,6 +25,7 @@ from cubelet.ops.products.tiling import (
     tile_count,
     with_splits,
 )
+from cubelet.ops.teams import ACCESS_BYTES
 
 _QUAD = 4
 _LEAST_TERMS = 256  # In a part of a split sum.

@@ -22,6 +22,7 @@ from cubelet.ops.products.tiling import (
     tile_count,
     with_splits,
 )
+from cubelet.ops.teams import power_of_two
 
 MOST_ROWS = 8
 _GPU_UNITS = 128
@@ -97,7 +98,7 @@ def _rows_kernel(tiling: Tiling, count: int, epilogue: Epilogue) -> cb.Kernel:
 
 def plan(problem: Problem) -> Run:
     (m, n, _), accesses = problem.sizes, accesses_of(problem)
-    rows, count = 1 << (m - 1).bit_length(), accesses[1].width
+    rows, count = power_of_two(m), accesses[1].width
     plane_dim, is_cpu = problem.device.limits.plane_dim, problem.device.target.language == "llvm"
     cubes = problem.multiprocessors * (1 if is_cpu else _GPU_CUBES)
     cube_dim: int | tuple[int, int]

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 import cubelet as cb
 from cubelet.ir.types import DType
 from cubelet.ops.plans import viewer
+from cubelet.ops.teams import ACCESS_BYTES, multiprocessors
 from cubelet.runtime.device import Device
 from cubelet.runtime.strides import Shape
 from cubelet.runtime.tensor import Form, allocate, form_of
@@ -22,10 +23,8 @@ from cubelet.runtime.tensor import Form, allocate, form_of
 Run = Callable[..., None]
 """Takes `a`, `b`, `out` and the epilogue's operands."""
 
-ACCESS_BYTES = 16
 # Cubes that run together cover this many rows of tiles, and so share operands in the cache.
 _BAND = 8
-_USUAL_MULTIPROCESSORS = 32
 
 
 class Tiling(NamedTuple):
@@ -63,7 +62,7 @@ class Problem(NamedTuple):
 
     @property
     def multiprocessors(self) -> int:
-        return self.device.limits.multiprocessors or _USUAL_MULTIPROCESSORS
+        return multiprocessors(self.device)
 
 
 class Tile(NamedTuple):

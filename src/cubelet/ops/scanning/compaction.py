@@ -11,9 +11,9 @@ from typing import Any
 import cubelet as cb
 from cubelet.ir.types import I32, I64, DType
 from cubelet.ops.cube_scans import Prefix, Team, after, joined, scan_across_planes
-from cubelet.ops.plans import Plan, execute, stable, widest
+from cubelet.ops.plans import Plan, allocator, execute, stable, widest
 from cubelet.ops.scanning import look_back
-from cubelet.ops.scanning.lines import Strips, bits_type, read_count, reshaper, scratch
+from cubelet.ops.scanning.lines import Strips, bits_type, read_count, reshaper
 from cubelet.ops.scanning.relays import Relay, Role
 from cubelet.ops.scanning.scans import Tiling, holds_spans, relayed_launch, tiling_for
 from cubelet.runtime.device import Device
@@ -56,7 +56,7 @@ def _plan(x: Form, function: Callable[[Any], Any], gives_indices: bool) -> Plan:
     launch = relayed_launch(
         kernel, operator.add, counter, kept, tiling, device, (1, size), holds_spans(device)
     )
-    flat, new_count = reshaper(x, (size,)), scratch(device, counter, ())
+    flat, new_count = reshaper(x, (size,)), allocator(device, counter, ())
     inner = x.shape[1:] if gives_indices else ()
 
     def run(x: Tensor, *outputs: Tensor) -> int:

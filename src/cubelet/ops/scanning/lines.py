@@ -14,7 +14,8 @@ from numpy.lib.array_utils import normalize_axis_index
 import cubelet as cb
 from cubelet.errors import LaunchError
 from cubelet.ir.types import DType, integer_type
-from cubelet.ops.elementwise import plan_map
+from cubelet.ops.operators import assigner
+from cubelet.ops.plans import allocator
 from cubelet.runtime import hooks
 from cubelet.runtime.device import Device
 from cubelet.runtime.strides import Shape, dense_strides, reshaped_strides
@@ -61,7 +62,7 @@ def reshaper(form: Form, shape: Shape, dtype: DType | None = None) -> View:
     strides = reshaped_strides(form.shape, form.strides, shape)
     if strides is not None:
         return _shown_as(form, dtype or form.dtype, shape, strides)
-    new, copy = scratch(form.device, form.dtype, form.shape), copier(form)
+    new, copy = allocator(form.device, form.dtype, form.shape), copier(form)
     show = _shown_as(form._replace(writable=True), dtype or form.dtype, shape, dense_strides(shape))
 
     def copied(tensor: Tensor) -> Tensor:
@@ -71,17 +72,12 @@ def reshaper(form: Form, shape: Shape, dtype: DType | None = None) -> View:
     return copied
 
 
-@cb.func
-def same(value: Any) -> Any:
-    return value
-
-
 def copier(form: Form) -> Callable[[Tensor, Tensor], None]:
     """Copies the elements that `form` shows at one tensor's address to a dense tensor."""
     bits = bits_type(form.dtype)  # A float that is loaded and stored may lose a NaN's payload.
     source = form_of(form.device, bits, form.shape, form.strides, form.writable)
     target = plan_allocation(form.shape, bits, form.device)[0]
-    run = plan_map(same, [source], [bits]).run
+    run = assigner(source, target)
 
     def copy(x: Tensor, out: Tensor) -> None:
         run(
@@ -90,17 +86,6 @@ def copier(form: Form) -> Callable[[Tensor, Tensor], None]:
         )
 
     return copy
-
-
-def scratch(device: Device, dtype: DType, shape: Shape) -> Callable[[], Tensor]:
-    """A cheap function that makes new dense tensors."""
-    form, size = plan_allocation(shape, dtype, device)
-
-    def new() -> Tensor:
-        lease = device.pool.lease(size)
-        return Tensor(form, lease.buffer.address, lease.buffer, lease)
-
-    return new
 
 
 @functools.cache
@@ -121,7 +106,7 @@ def _clear(x: Any) -> None:
 
 
 def zeroed_scratch(device: Device, dtype: DType, length: int) -> Callable[[], Tensor]:
-    new, clear = scratch(device, dtype, (length,)), _clear.over(length)
+    new, clear = allocator(device, dtype, (length,)), _clear.over(length)
 
     def zeroed() -> Tensor:
         clear(tensor := new())

@@ -21,13 +21,12 @@ from cubelet.ops.cube_scans import (
     scan_across_planes,
     scan_within_plane,
 )
-from cubelet.ops.plans import Plan, dense_form, execute, stable, widest
+from cubelet.ops.plans import Plan, allocator, dense_form, execute, stable, widest
 from cubelet.ops.scanning import look_back
 from cubelet.ops.scanning.lines import (
     Strips,
     as_axis,
     reshaper,
-    scratch,
     split_at,
     zeroed_scratch,
 )
@@ -167,7 +166,7 @@ def relayed_launch(
     totals_shape = (lines, cb.cdiv(length, span), *shape[2:])
     grid = chains * totals_shape[1], tiling.units
     total, finish = kernel(Relay(Role.TOTALS))[grid], kernel(Relay(Role.CARRIED))[grid]
-    new_totals = scratch(device, dtype, totals_shape)
+    new_totals = allocator(device, dtype, totals_shape)
     scan_totals = scan_launch(function, device, totals_shape, dtype)
 
     def launch(*tensors: Any) -> None:

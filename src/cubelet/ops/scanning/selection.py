@@ -14,8 +14,8 @@ from typing import Any
 import cubelet as cb
 from cubelet.ir.types import I32, I64, DType
 from cubelet.ops.cube_scans import cube_scan
-from cubelet.ops.plans import Plan, execute, widest
-from cubelet.ops.scanning.lines import bits_type, kernel_with, scratch, split_at
+from cubelet.ops.plans import Plan, allocator, execute, widest
+from cubelet.ops.scanning.lines import bits_type, kernel_with, split_at
 from cubelet.ops.scanning.sort_kernels import (
     digit_starts,
     move,
@@ -70,7 +70,7 @@ def _by_sorting(
     device: Device, order: Order, shape: Shape, k: int, index: DType
 ) -> Callable[..., None]:
     sort, cut = sorter_for(device, order, shape, has_indices=True), _cut.over((shape[0], k))
-    new_values, new_indices = (scratch(device, d, shape) for d in (bits_type(order.dtype), index))
+    new_values, new_indices = (allocator(device, d, shape) for d in (bits_type(order.dtype), index))
 
     def run(x: Tensor, values: Tensor, indices: Tensor) -> None:
         sort(x, None, all_values := new_values(), all_indices := new_indices())
@@ -98,8 +98,8 @@ def _by_selecting(
     lanes = plane if is_cpu(device) else min(group // _UNIT_ITEMS, plane)
     grid = rows * cb.cdiv(groups * lanes, most_units), most_units
     find_firsts = kernel_with(_find_firsts, order, group, lanes)[grid]
-    new_firsts = scratch(device, bits, (rows, groups if group > 1 else 0))
-    new_values, new_indices = (scratch(device, dtype, (rows, k)) for dtype in (bits, index))
+    new_firsts = allocator(device, bits, (rows, groups if group > 1 else 0))
+    new_values, new_indices = (allocator(device, dtype, (rows, k)) for dtype in (bits, index))
     sort = sorter_for(device, order, (rows, k), has_indices=True)
 
     def run(x: Tensor, values: Tensor, indices: Tensor) -> None:

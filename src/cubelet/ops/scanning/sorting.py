@@ -9,7 +9,7 @@ from typing import Any
 
 import cubelet as cb
 from cubelet.ir.types import I32, I64, DType
-from cubelet.ops.plans import Plan, dense_form, execute, widest
+from cubelet.ops.plans import Plan, allocator, dense_form, execute, widest
 from cubelet.ops.scanning import sort_kernels as kernels
 from cubelet.ops.scanning.lines import (
     as_axis,
@@ -18,7 +18,6 @@ from cubelet.ops.scanning.lines import (
     copier,
     kernel_with,
     reshaper,
-    scratch,
     split_at,
 )
 from cubelet.ops.scanning.scans import scan_launch
@@ -89,7 +88,7 @@ def plan_on_rows(
     strides = dense_strides((before, behind, length))
     turned = (before, length, behind), (strides[0], strides[2], strides[1])
     copiers = [copier(form_of(device, dtype, *turned, True)) for dtype in seen]
-    makers = [scratch(device, dtype, shape) for dtype in seen]
+    makers = [allocator(device, dtype, shape) for dtype in seen]
 
     def run_and_turn(x: Tensor, *outs: Tensor) -> None:
         made = [new() for new in makers]
@@ -145,9 +144,9 @@ def _sorter_in_passes(
     scatter, counts_shape = kernel[rows * tiles, scatter_units], (rows, tiles, DIGITS)
     is_summed = tiles > (1 if is_cpu(device) else _MOST_TILES_UNSUMMED)
     add_up = scan_launch(operator.add, device, counts_shape, counter)
-    new_counts = scratch(device, counter, counts_shape)
-    new_values = scratch(device, bits, shape)
-    new_indices = scratch(device, widest(I64, device), shape) if has_indices else lambda: None
+    new_counts = allocator(device, counter, counts_shape)
+    new_values = allocator(device, bits, shape)
+    new_indices = allocator(device, widest(I64, device), shape) if has_indices else lambda: None
 
     def run(
         x: Tensor, labels: Tensor | None, values: Tensor | None, indices: Tensor | None
