@@ -14,7 +14,7 @@ def as_shape(shape: Any, least: int = 0) -> Shape:
     """An int or a sequence of ints as a tuple. Raises `TypeError` or `ValueError`."""
     if type(shape) is int and shape >= least:
         return (shape,)
-    sequence = shape if hasattr(shape, "__len__") and getattr(shape, "ndim", 1) else (shape,)
+    sequence = shape if hasattr(shape, "__len__") and getattr(shape, "ndim", 1) > 0 else (shape,)
     lengths = tuple(map(operator.index, sequence))
     if lengths and min(lengths) < least:
         raise ValueError(f"a length cannot be negative: {shape!r}")
@@ -74,7 +74,7 @@ def subscripted(shape: Shape, strides: Shape, key: Any) -> tuple[Shape, Shape, i
 
 
 def _position(index: Any, length: int, axis: int) -> int:
-    if isinstance(index, bool) or getattr(index, "ndim", 0) or not hasattr(index, "__index__"):
+    if isinstance(index, bool) or getattr(index, "ndim", 0) > 0 or not hasattr(index, "__index__"):
         raise IndexError(
             f"a tensor takes integers, slices, None and ... as indices, not {type(index).__name__}"
         )

@@ -180,7 +180,8 @@ class Tensor(_Base[_Element]):
         order = as_shape(axes[0] if len(axes) == 1 else axes, least=-self.ndim)
         if sorted(axis + self.ndim * (axis < 0) for axis in order) != list(range(self.ndim)):
             raise ValueError(f"{order} is no order of {self.ndim} axes")
-        return self._view(*(tuple(each[a] for a in order) for each in (self.shape, self.strides)))
+        shape, strides = (tuple(each[a] for a in order) for each in (self.shape, self.strides))
+        return self._view(shape, strides)
 
     def reshape(self, *shape: Any) -> Tensor:
         """The same elements in C order, as a view where the strides allow, else as a copy."""

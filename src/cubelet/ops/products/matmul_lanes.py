@@ -113,7 +113,7 @@ def _kernel(width: int, depth: int, accesses: Sequence[Access], epilogue: Epilog
 
 
 def _even_parts(length: int, parts: int, multiple: int) -> int:
-    return cb.cdiv(cb.cdiv(length, parts), multiple) * multiple
+    return int(cb.cdiv(cb.cdiv(length, parts), multiple)) * multiple
 
 
 def _tiling(problem: Problem, width: int, depth: int, threads: int) -> Tiling:
