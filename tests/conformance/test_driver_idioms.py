@@ -168,3 +168,23 @@ def test_a_plane_is_whole_again_after_a_branch(device):
     out = np.zeros(units, np.int32)
     run(pack[1, units], device, x, out)
     np.testing.assert_array_equal(out, x.sum() + 4 * np.arange(units) * x[: 4 * units : 4])
+
+
+@pytest.mark.parametrize(("wide", "narrow"), [(cb.f32, cb.f16), (cb.f64, cb.f32)])
+@pytest.mark.parametrize("way", ["cast", "tensor", "shared", "local"])
+def test_a_narrowing_is_not_undone_by_widening_again(device, wide, narrow, way):
+    @cb.kernel
+    def there_and_back(x, tensor):
+        i = cb.UNIT_POS
+        if way == "cast":
+            x[i] = narrow(x[i])
+        else:
+            cells = {"tensor": tensor, "shared": cb.shared(4, narrow), "local": cb.local(4, narrow)}
+            at = 0 if way == "local" else i
+            cells[way][at] = x[i]
+            x[i] = cells[way][at]
+
+    x = np.array([0.1, 1 / 3, 1 + 2**-12, 1234.5678], wide)
+    expected = x.astype(narrow).astype(wide)
+    run(there_and_back[1, 4], device, x, np.zeros(4, narrow))
+    np.testing.assert_array_equal(x, expected)

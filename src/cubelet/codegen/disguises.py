@@ -1,4 +1,4 @@
-"""The integer idioms that NVIDIA's Vulkan compiler (driver 580) recognises and then gets wrong.
+"""The idioms that NVIDIA's Vulkan compiler (driver 580) recognises and then gets wrong.
 
 - It turns a mask on a float's sign bit into `abs` or negation, which keep the sign of a NaN and
   flush subnormals.
@@ -7,6 +7,7 @@
   negates it.
 - It joins two maxima, or two minima, into one instruction, and loses a negation on an operand
   (PyTorch's issue 190973).
+- It cancels a rounding to f16 against the widening that follows it.
 
 A generator hides an operand by shifting it by a zero that the driver cannot foresee.
 """
@@ -15,7 +16,7 @@ from __future__ import annotations
 
 from cubelet.ir import ops
 from cubelet.ir.core import Op
-from cubelet.ir.types import U64
+from cubelet.ir.types import F16, U64
 
 _MASKS = (ops.AND, ops.OR, ops.XOR)
 _COMPARISONS = (ops.LT, ops.LE, ops.MIN, ops.MAX)
@@ -23,6 +24,8 @@ _COMPARISONS = (ops.LT, ops.LE, ops.MIN, ops.MAX)
 
 def operands_to_hide(op: Op) -> tuple[int, ...]:
     """Their positions, in a pure op."""
+    if op.code is ops.UNPACK_HALF and op.attr is F16 and op.args[0].code is ops.PACK_HALF:
+        return (0,)
     last, dtype = op.args[-1], op.args[-1].type.element
     if op.code in _COMPARISONS and dtype is U64:
         return 0, 1

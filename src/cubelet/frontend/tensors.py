@@ -13,7 +13,7 @@ from typing import Any
 from cubelet.errors import CompileError, IndexFault
 from cubelet.frontend import subscripts
 from cubelet.frontend.branches import choose
-from cubelet.frontend.casts import index_op, storable, truth_op
+from cubelet.frontend.casts import cast, index_op, storable, truth_op
 from cubelet.frontend.constants import load_constant
 from cubelet.frontend.context import current, escape
 from cubelet.frontend.copies import copy_elements
@@ -27,7 +27,7 @@ from cubelet.ir import ops
 from cubelet.ir.core import Memory, Op
 from cubelet.ir.fold import before_rounding, constant_of
 from cubelet.ir.signature import ALIGNMENT
-from cubelet.ir.types import DType
+from cubelet.ir.types import F16, DType
 
 
 @dataclass(frozen=True)
@@ -268,6 +268,9 @@ class TensorView(Subscriptable):
         builder, guard = current().builder, truth_op(self.guard)
         parts, dtype = self.components_of(value), self.dtype
         operands = [before_rounding(storable(part, dtype), dtype) for part in parts]
+        if self.memory.space == "local" and dtype is F16:
+            # It will live in registers, where a driver may cancel a store's rounding.
+            operands = [cast(Value(operand), dtype).op for operand in operands]
         for offset, length in self.runs():
             code = ops.STORE if length == 1 else ops.STORE_WIDE
             builder.emit(code, offset, guard, *operands[:length], attr=self.memory)

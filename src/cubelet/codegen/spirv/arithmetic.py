@@ -190,4 +190,4 @@ def _pack_half(w: Writer, op: Op, x: int) -> int:
 
 @_handles(ops.UNPACK_HALF)
 def _unpack_half(w: Writer, op: Op, x: int) -> int:
-    return narrow.decode(w, x, 0, op.attr)
+    return narrow.decode(w, disguised(w, op, [x])[0], 0, op.attr)
