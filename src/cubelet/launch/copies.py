@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -9,11 +10,11 @@ import numpy as np
 from cubelet.ir.types import integer_type
 from cubelet.launch import observers
 from cubelet.launch.call import place_of
-from cubelet.launch.facts import elements_are_distinct, overlap
+from cubelet.launch.facts import elements_are_distinct, geometry_of, overlap
 from cubelet.runtime import transfer
 from cubelet.runtime.creation import asarray
 from cubelet.runtime.operators import library
-from cubelet.runtime.tensor import Tensor
+from cubelet.runtime.tensor import Form, Tensor, form_of
 
 # Up to this size, sending the bytes costs about as much as a launch, and needs no compiling.
 _SENT_BYTES = 1 << 16
@@ -22,8 +23,9 @@ _SENT_BYTES = 1 << 16
 def copy(source: Tensor, target: Tensor) -> None:
     """Between two tensors of one shape and device. It casts as a kernel does."""
     if source.dtype is target.dtype:
-        is_straight = source.form.strides == target.form.strides and target.is_contiguous
-        if _numpy_can_serve(target) and (is_straight or target.nbytes <= _SENT_BYTES):
+        if _numpy_can_serve(target) and (
+            target.nbytes <= _SENT_BYTES or (source.is_contiguous and target.is_contiguous)
+        ):
             transfer.borrowed_view(target)[...] = transfer.borrowed_view(source)
             return
         source, target = _as_bits(source), _as_bits(target)
@@ -63,8 +65,14 @@ def _fill(target: Tensor, element: np.ndarray[Any, Any]) -> None:
 
 
 def _numpy_can_serve(target: Tensor) -> bool:
-    is_plain = target.is_contiguous or elements_are_distinct(place_of(target).geometry)
-    return target.device.is_host and is_plain and _needs_no_launch()
+    return _is_plain_on_host(target.form) and _needs_no_launch()
+
+
+@lru_cache(maxsize=1024)
+def _is_plain_on_host(form: Form) -> bool:
+    """A launch refuses a target whose elements overlap, and NumPy may not."""
+    geometry = geometry_of(form.shape, form.strides, form.dtype.itemsize)
+    return form.device.is_host and bool(elements_are_distinct(geometry))
 
 
 def _needs_no_launch() -> bool:
@@ -75,5 +83,11 @@ def _needs_no_launch() -> bool:
 
 def _as_bits(tensor: Tensor) -> Tensor:
     """Integers keep every bit, where floats may lose a NaN's or be flushed to zero."""
-    bits = integer_type(tensor.dtype.bits, signed=False)
-    return tensor.view(bits) if tensor.device.supports(bits) else tensor
+    return Tensor(_form_of_bits(tensor.form), tensor.address, tensor.buffer, tensor.owner)
+
+
+@lru_cache(maxsize=1024)
+def _form_of_bits(form: Form) -> Form:
+    bits = integer_type(form.dtype.bits, signed=False)
+    dtype = bits if form.device.supports(bits) else form.dtype
+    return form_of(form.device, dtype, form.shape, form.strides, form.writable)
