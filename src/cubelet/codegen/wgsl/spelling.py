@@ -139,9 +139,11 @@ def spell(op: Op, operands: list[str], is_strict: bool) -> str:
 
 
 def floats_to_hide(op: Op) -> tuple[int, ...]:
-    """The positions of operands whose origin NVIDIA's driver must not see. It turns a comparison
-    and a choice between its operands into a `min` that drops NaN, and it folds the scaling of a
-    huge constant divisor away."""
+    """The positions of operands whose origin a driver must not see. NVIDIA's turns a comparison
+    and a choice between its operands into a `min` that drops NaN, and folds the scaling of a huge
+    constant divisor away. Mesa's cancels a rounding to f32 against a later widening."""
+    if op.code is ops.CONVERT and op.type is F64 and op.args[0].type is F32:
+        return (0,)
     if op.code in (ops.LT, ops.LE) and op.args[0].type.element.is_float:
         return (0,) if op.args[0].code is ops.CONST else (1,)
     if op.code is ops.DIV and op.type is F32:
