@@ -173,6 +173,21 @@ def stencil():
 
 @cb.kernel
 def softmax_kernel(x, out):
+    row, highest = cb.ABSOLUTE_POS, -math.inf
+    for j in range(x.shape[1]):
+        highest = max(highest, x[row, j])
+    total = 0.0
+    for j in range(x.shape[1]):
+        power = math.exp(x[row, j] - highest)
+        out[row, j] = power
+        total += power
+    scale = 1 / total
+    for j in range(x.shape[1]):
+        out[row, j] *= scale
+
+
+@cb.kernel
+def softmax_by_planes(x, out):
     row, columns = cb.CUBE_POS, x.shape[1]
     highest = -math.inf
     for j in range(cb.UNIT_POS, columns, cb.CUBE_DIM):
@@ -204,10 +219,11 @@ def softmax_numba(x, out):
             out[row, j] *= scale
 
 
-def softmax():
+def softmax(by_planes=False):
     x, plane = random.standard_normal((SIDE, SIDE), f32), cb.device("cpu").limits.plane_dim
+    launch = softmax_by_planes[SIDE, plane] if by_planes else softmax_kernel.over(SIDE)
     return Workload(
-        lambda out: softmax_kernel[SIDE, plane](x, out),
+        lambda out: launch(x, out),
         lambda out: softmax_numba(x, out),
         scipy.special.softmax(x, axis=1),
     )
@@ -279,8 +295,7 @@ WORKLOADS = {
 }
 
 
-def measure(name: str) -> Result:
-    workload = WORKLOADS[name]()
+def measure(name: str, workload: Workload) -> Result:
     expected, out = workload.expected.astype(np.float64), np.empty_like(workload.expected)
     for side in (workload.ours, workload.peer):
         out.fill(99)
@@ -294,7 +309,8 @@ def measure(name: str) -> Result:
 
 def run() -> Iterator[Result]:
     results = []
-    for name in WORKLOADS:
-        results.append(measure(name))
+    for name, make in WORKLOADS.items():
+        results.append(measure(name, make()))
         yield results[-1]
     yield geometric_mean("geometric mean", results, target=3.5)
+    yield measure("row softmax, a plane for each row", softmax(by_planes=True))

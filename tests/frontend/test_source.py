@@ -74,6 +74,12 @@ def test_an_edit_before_the_first_launch_changes_nothing(tmp_path):
     assert result_of(module.k) == [(i + 1) * 2 for i in range(5)]
 
 
+def test_a_kernel_ends_where_python_says(tmp_path):
+    lines = ["x[i] = (", "  i + 1", ")", "return", '"""Dead code,\nat the margin."""', "y = 2"]
+    text = kernel_text(lines).replace("    )", ")") + "# A comment.\nz = [\n]\n"
+    assert result_of(load(tmp_path, text).k) == [1, 2, 3, 4, 5]
+
+
 def kernel_text(lines):
     body = "".join(f"    {line}\n" for line in ["i = cb.ABSOLUTE_POS", *lines])
     return f"import cubelet as cb\n@cb.kernel\ndef k(x):\n{body}"

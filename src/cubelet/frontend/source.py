@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import ast
+import contextlib
 import functools
-import inspect
 import linecache
 import os
 import time
@@ -60,16 +60,32 @@ def _nested_code(code: CodeType) -> Iterator[CodeType]:
 def _parse(code: CodeType, lines: list[str]) -> Definition | None:
     if code.co_name == "<lambda>":
         return _find_lambda(code, "".join(lines))
-    block = inspect.getblock(lines[code.co_firstlineno - 1 :])
-    if not block:
+    first = code.co_firstlineno - 1
+    if first >= len(lines):
         return None
     # Blank lines keep the line numbers, and an enclosing `if` the columns.
-    above = "\n" * (code.co_firstlineno - 1)
-    if block[0][0] in " \t":
-        above = above[1:] + "if 1:\n"
-    node = ast.parse(above + "".join(block)).body[0]
-    node = node.body[0] if isinstance(node, ast.If) else node
-    return node if isinstance(node, ast.FunctionDef) and node.name == code.co_name else None
+    above = "\n" * (first - 1) + "if 1:\n" if _indent(lines[first]) else "\n" * first
+    for end in _possible_ends(code, lines):
+        with contextlib.suppress(SyntaxError):  # It ended inside a string or a bracket.
+            node = ast.parse(above + "".join(lines[first:end])).body[0]
+            node = node.body[0] if isinstance(node, ast.If) else node
+            return node if isinstance(node, ast.FunctionDef) and node.name == code.co_name else None
+    return None
+
+
+def _indent(line: str) -> int:
+    return len(line) - len(line.lstrip(" \t"))
+
+
+def _possible_ends(code: CodeType, lines: list[str]) -> Iterator[int]:
+    """Where the lines after the last instruction leave the function's indentation.
+    `inspect.getblock` would tell, but starting its tokenizer takes longer than a whole trace."""
+    depth = _indent(lines[code.co_firstlineno - 1])
+    last = max(end or line or 0 for line, end, _, _ in code.co_positions())
+    for number in range(max(last, code.co_firstlineno), len(lines)):
+        if lines[number].lstrip()[:1] not in ("", "#") and _indent(lines[number]) <= depth:
+            yield number
+    yield len(lines)
 
 
 @functools.lru_cache(maxsize=16)
