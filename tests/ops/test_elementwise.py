@@ -107,8 +107,15 @@ def test_operators_in_place_reflected_and_casts(device):
     t = cb.asarray(x, device=device)
     t[::2] += 1 - t[1::2]
     x[::2] += 1 - x[1::2]
-    np.testing.assert_array_equal((np.float32(2) * abs(-t)).numpy(), 2 * abs(x))
+    np.testing.assert_array_equal((np.float32(2) * abs(-(+t))).numpy(), 2 * abs(x))
     np.testing.assert_array_equal(t.astype(cb.i16).numpy(), x.astype(np.int16))
     turned = ops.ascontiguousarray(t.T)
     assert turned.is_contiguous and ops.ascontiguousarray(t) is t
     np.testing.assert_array_equal(turned.numpy(), x.T)
+
+
+def test_a_builtin_on_a_tensor_names_the_op_to_use():
+    x = cb.asarray(sample(5), device="cpu")
+    with pytest.raises(TypeError, match=r"cb.ops.elementwise\(cb.exp\)"):
+        cb.exp(x)
+    np.testing.assert_allclose(ops.elementwise(cb.exp)(x).numpy(), np.exp(x.numpy()), 1e-6)

@@ -72,6 +72,11 @@ def is_fixed(module: str | None) -> bool:
     return package in ("cubelet", "numpy", "ml_dtypes")
 
 
+def is_device_array(value: Any) -> bool:
+    """A tensor of Cubelet's or of any library but NumPy."""
+    return hasattr(type(value), "__dlpack__") and not isinstance(value, np.ndarray | np.generic)
+
+
 def class_attribute(cls: type, name: str) -> Any:
     """What `cls` or a base defines under `name`, before any binding."""
     for base in cls.__mro__:

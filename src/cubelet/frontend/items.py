@@ -11,7 +11,7 @@ from cubelet.frontend.branches import choose
 from cubelet.frontend.casts import describe, index_op
 from cubelet.frontend.constants import constant_memory
 from cubelet.frontend.context import current
-from cubelet.frontend.guards import class_attribute, is_fixed
+from cubelet.frontend.guards import class_attribute, is_device_array, is_fixed
 from cubelet.frontend.snapshot import require_changeable
 from cubelet.frontend.structure import holds_runtime
 from cubelet.frontend.subscripts import resolve_index
@@ -28,7 +28,7 @@ def resolved(value: Any) -> Any:
 
 def refuse_device_array(value: Any) -> None:
     """Its contents can change with no sign that a guard could see."""
-    if hasattr(type(value), "__dlpack__") and not isinstance(value, np.ndarray | np.generic):
+    if is_device_array(value):
         raise CompileError(
             f"a kernel cannot read {describe(value)} that it has only captured",
             hint="pass it to the kernel as an argument",

@@ -10,6 +10,7 @@ from typing import Any
 from cubelet.errors import CompileError
 from cubelet.frontend.casts import coerce, common_type, scalar
 from cubelet.frontend.context import active
+from cubelet.frontend.guards import is_device_array
 from cubelet.frontend.values import Function, Operand, Value
 from cubelet.ir.types import DType
 
@@ -82,6 +83,11 @@ def elementwise(on_host: Callable[..., Any] | None = None) -> Callable[[Function
             if Vec in map(type, operands):
                 return map_components(mapped, operands)
             if on_host and active.get() is None:
+                if any(map(is_device_array, operands)):
+                    raise TypeError(
+                        f"outside a kernel, cb.{function.__name__} takes numbers and NumPy arrays. "
+                        f"For tensors, use cb.ops.elementwise(cb.{function.__name__})"
+                    )
                 return on_host(*operands)
             return function(*map(scalar, operands))
 

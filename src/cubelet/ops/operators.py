@@ -63,7 +63,9 @@ def _promoted(operands: tuple[Any, ...], name: str) -> DType:
 def _plan_operator(*arguments: Any) -> Plan:
     *operands, name = arguments
     dtype = promoted(operands, name)
-    if (dtype is BOOL and name in ("sub", "neg")) or (dtype.is_float and name in _ON_INTEGERS):
+    if (dtype is BOOL and name in ("sub", "neg", "pos")) or (
+        dtype.is_float and name in _ON_INTEGERS
+    ):
         raise TypeError(f"the operator {name.rstrip('_')} does not work on {dtype}")
     if dtype is BOOL and name not in (*_ON_BOOLS, *_COMPARISONS, "and_", "or_", "xor"):
         dtype = I8

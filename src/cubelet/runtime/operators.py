@@ -48,7 +48,7 @@ class Operators:
     __rshift__, __rrshift__, __irshift__ = _three_ways("rshift")
     __lt__, __le__, __gt__, __ge__ = map(_forward, ("lt", "le", "gt", "ge"))
     __eq__, __ne__ = _forward("eq"), _forward("ne")
-    __neg__, __abs__, __invert__ = map(_forward, ("neg", "abs", "invert"))
+    __pos__, __neg__, __abs__, __invert__ = map(_forward, ("pos", "neg", "abs", "invert"))
     __hash__ = object.__hash__
     __array_priority__ = 100  # So that `np.float32(2) * tensor` stays on the device.
 
