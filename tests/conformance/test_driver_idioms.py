@@ -188,3 +188,30 @@ def test_a_narrowing_is_not_undone_by_widening_again(device, wide, narrow, way):
     expected = x.astype(narrow).astype(wide)
     run(there_and_back[1, 4], device, x, np.zeros(4, narrow))
     np.testing.assert_array_equal(x, expected)
+
+
+@pytest.mark.parametrize(
+    "is_nonzero",
+    [lambda a: a != -a, lambda a: a + a != 0, lambda a: a * 2 != 0, lambda a: a << 1 != 0],
+    ids=["negated", "added", "doubled", "shifted"],
+)
+def test_comparing_all_but_the_sign_bit_in_a_loop(device, is_nonzero):
+    def last_read(i, words, octets):
+        from_octets, value = i % 3 != 1, cb.i32(-5)
+        for step in range(i + 3, i + 3 + i % 7):
+            count = i % 2
+            while count < 3:
+                count += 1
+                value = cb.i32(octets[i]) if from_octets else words[i]
+            if step % 4 == 0:
+                from_octets = is_nonzero(value)
+        return value
+
+    @cb.kernel
+    def each(words, octets, out):
+        out[cb.ABSOLUTE_POS] = last_read(cb.ABSOLUTE_POS, words, octets)
+
+    arrays = np.arange(1000, 1041, dtype=np.int32), np.arange(41, dtype=np.uint8)
+    out = np.zeros(41, np.int32)
+    run(each[1, 41], device, *arrays, out)
+    assert out.tolist() == [last_read(i, *arrays) for i in range(41)]

@@ -57,6 +57,8 @@ def test_fixed_width_integers_wrap_and_floor(device, dtype):
             abs(x),
             x // 3,
             x % 8,
+            x == -x,
+            x + x != 0,
         )
 
     with np.errstate(over="ignore"):

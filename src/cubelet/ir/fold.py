@@ -144,7 +144,30 @@ def _min_max(b: Builder, op: Op, x: Op, y: Op) -> Op | None:
 def _compare(b: Builder, op: Op, x: Op, y: Op) -> Op | None:
     if x is y and not x.type.element.is_float:
         return b.const(op.code in (ops.EQ, ops.LE), op.type)
+    if op.code in (ops.EQ, ops.NE) and x.type.element.is_integer:
+        # One form for these, since lavapipe 26.2 gets the others wrong in some loops.
+        half = _doubled(x) if constant_of(y) == 0 else None
+        half = half or next((p for p, q in ((x, y), (y, x)) if _negated(q) is p), None)
+        if half is not None:
+            low_bits = b.with_const(ops.AND, half, (1 << half.type.element.bits - 1) - 1)
+            return b.with_const(op.code, low_bits, 0)
     return None
+
+
+def _doubled(value: Op) -> Op | None:
+    """`a`, if `value` is `2 * a`."""
+    if value.code is ops.ADD and value.args[0] is value.args[1]:
+        return value.args[0]
+    factor = {ops.MUL: 2, ops.SHL: 1}.get(value.code)
+    return value.args[0] if factor and constant_of(value.args[1]) == factor else None
+
+
+def _negated(value: Op) -> Op | None:
+    """`a`, if `value` is `-a`."""
+    if value.code is ops.SUB and constant_of(value.args[0]) == 0:
+        return value.args[1]
+    is_product = value.code is ops.MUL and constant_of(value.args[1]) == -1
+    return value.args[0] if value.code is ops.NEG or is_product else None
 
 
 @_identity(ops.SELECT)
