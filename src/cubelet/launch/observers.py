@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -14,12 +14,14 @@ from cubelet.runtime.device import Device, Dispatch
 from cubelet.runtime.locks import ForkSafeLock
 from cubelet.runtime.tensor import Tensor
 
+if TYPE_CHECKING:
+    from cubelet.launch.variants import Variant
+
 
 class Observed(NamedTuple):
     """A launch that is ready and has not been queued."""
 
-    name: str
-    device: Device
+    variant: Variant
     dispatch: Dispatch
     reads: tuple[Tensor, ...]
     """The tensor arguments that the kernel loads from, atomics included."""
@@ -28,6 +30,14 @@ class Observed(NamedTuple):
     """All the tensor arguments. Holding them keeps the dispatch's memory alive."""
     run: Callable[[], None]
     """Queues it, through any observer that was there before."""
+
+    @property
+    def name(self) -> str:
+        return self.variant.compiled.kernel.name
+
+    @property
+    def device(self) -> Device:
+        return self.variant.device
 
 
 Observer = Callable[[Observed], None]

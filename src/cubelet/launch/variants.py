@@ -103,10 +103,8 @@ class Variant:
             tensors = call.tensors
             reads = tuple(tensors[position] for position in sorted(self._read))
             writes = tuple(tensors[position] for position in sorted(self.trace.traced.written))
-            name, everything = self.compiled.kernel.name, tuple(tensors.values())
-            observed = observers.Observed(
-                name, self.device, dispatch, reads, writes, everything, run
-            )
+            everything = tuple(tensors.values())
+            observed = observers.Observed(self, dispatch, reads, writes, everything, run)
             observers.notify(observed, stack)
         else:
             run()

@@ -7,12 +7,13 @@ import ctypes
 import functools
 import math
 import sys
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from cubelet.runtime.creation import as_view, is_array_type
-from cubelet.runtime.tensor import Form, Tensor, allocate
+from cubelet.runtime.tensor import Form, Tensor, allocator
 
 _REMEMBERED_FORMS = 4096
 # From about this size, malloc maps new pages, whose faults take longer than most ops.
@@ -28,10 +29,16 @@ class Kind:
             raise TypeError(f"an array is needed, not {type(array).__name__}")
         return tensor
 
-    def empty(self, form: Form, like: Any) -> tuple[Any, Tensor]:
-        """A new dense array, and a view of it."""
-        tensor = allocate(form.shape, form.dtype, form.device)
-        return tensor, tensor
+    def is_contiguous(self, array: Any) -> bool:
+        return self.view(array).is_contiguous
+
+    def maker(self, form: Form) -> Callable[[], Any]:
+        """A cheap function that gives a new dense array."""
+        return allocator(form.device, form.dtype, form.shape)
+
+    def view_new(self, form: Form, array: Any) -> Tensor:
+        """Of an array from `maker(form)`."""
+        return self.view(array)
 
     def deliver(self, result: Any, like: Any) -> Any:
         namespace = getattr(like, "__array_namespace__", None)
@@ -70,12 +77,17 @@ class _NumPy(_Remembering):
         form = self._forms.get(key) or self._remember(key, array)
         return Tensor(form, _address_of(array), None, array)
 
-    def empty(self, form: Form, like: Any) -> tuple[Any, Tensor]:
+    def is_contiguous(self, array: Any) -> bool:
+        return bool(array.flags.c_contiguous)
+
+    def maker(self, form: Form) -> Callable[[], Any]:
         if _is_pooled(form):
-            tensor = allocate(form.shape, form.dtype, form.device)
-            return np.asarray(tensor), tensor
-        array = np.empty(form.shape, form.dtype.dtype)
-        return array, Tensor(form, _address_of(array), None, array)
+            pooled = super().maker(form)
+            return lambda: np.asarray(pooled())
+        return functools.partial(np.empty, form.shape, form.dtype.dtype)
+
+    def view_new(self, form: Form, array: Any) -> Tensor:
+        return Tensor(form, _address_of(array), None, array)
 
     def deliver(self, result: Any, like: Any) -> Any:
         return result if result.ndim else result[()]
@@ -94,12 +106,21 @@ class _Torch(_Remembering):
             form = self._remember(key, array)
         return Tensor(form, address, None, array)
 
-    def empty(self, form: Form, like: Any) -> tuple[Any, Tensor]:
+    def is_contiguous(self, array: Any) -> bool:
+        return bool(array.is_contiguous())
+
+    def maker(self, form: Form) -> Callable[[], Any]:
+        torch, device = sys.modules["torch"], form.device
         if _is_pooled(form):
-            tensor = allocate(form.shape, form.dtype, form.device)
-            return sys.modules["torch"].from_dlpack(tensor), tensor
-        array = like.new_empty(form.shape, dtype=_torch_dtype(form.dtype))
-        return array, Tensor(form, array.data_ptr(), None, array)
+            pooled = super().maker(form)
+            return lambda: torch.from_dlpack(pooled())
+        place = "cpu" if device.is_host else f"cuda:{device.ordinal}"
+        model = torch.empty(0, dtype=getattr(torch, form.dtype.dtype.name), device=place)
+        # torch reads separate lengths in half the time of a tuple and keywords.
+        return functools.partial(model.new_empty, *form.shape or [()])
+
+    def view_new(self, form: Form, array: Any) -> Tensor:
+        return Tensor(form, array.data_ptr(), None, array)
 
     def deliver(self, result: Any, like: Any) -> Any:
         return result
@@ -108,21 +129,23 @@ class _Torch(_Remembering):
         return not sys.modules["torch"]._C._cuda_getCurrentRawStream(array.get_device())
 
 
-@functools.cache
-def _torch_dtype(dtype: Any) -> Any:
-    return getattr(sys.modules["torch"], dtype.dtype.name)
-
-
 class _CuPy(_Remembering):
     def view(self, array: Any) -> Tensor:
         memory = array.data
         key = (array.dtype, array.shape, array.strides, memory.device_id, memory.ptr % 8)
         return Tensor(self._forms.get(key) or self._remember(key, array), memory.ptr, None, array)
 
-    def empty(self, form: Form, like: Any) -> tuple[Any, Tensor]:
-        with like.device:
-            array = sys.modules["cupy"].empty(form.shape, form.dtype.dtype)
-        return array, Tensor(form, array.data.ptr, None, array)
+    def maker(self, form: Form) -> Callable[[], Any]:
+        cupy = sys.modules["cupy"]
+
+        def make() -> Any:
+            with cupy.cuda.Device(form.device.ordinal):
+                return cupy.empty(form.shape, form.dtype.dtype)
+
+        return make
+
+    def view_new(self, form: Form, array: Any) -> Tensor:
+        return Tensor(form, array.data.ptr, None, array)
 
     def deliver(self, result: Any, like: Any) -> Any:
         return result

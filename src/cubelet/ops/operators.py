@@ -19,35 +19,22 @@ from cubelet.runtime.tensor import Form, Tensor, element_type
 _COMPARISONS = frozenset({"lt", "le", "eq", "ne", "gt", "ge"})
 _ON_BOOLS = {"add": "or_", "mul": "and_", "invert": "not_", "abs": "truth"}
 _ON_INTEGERS = frozenset({"and_", "or_", "xor", "invert", "lshift", "rshift"})
-_PLAIN = {cb.Tensor, float}
+_PLAIN = {cb.Tensor, float, int}
 _NUMBERS = (int, float, np.generic)
 _EXAMPLES: dict[Any, Any] = {bool: False, int: 0, float: 0.0}
 
 
 def apply(name: str, *operands: Any, out: Any = None) -> Any:
     """The function `name` of Python's `operator` module, element by element."""
-    classes = set(map(type, operands)) - _PLAIN
-    if not all(kind_of(cls) or issubclass(cls, _NUMBERS) for cls in classes):
-        return NotImplemented
-    if int in classes and name not in _COMPARISONS:
-        # As in NumPy, a Python int must fit the type that it meets.
-        dtype = promoted([getattr(x, "form", None) or _described(x) for x in operands], name)
-        operands = tuple(dtype.dtype.type(x) if type(x) is int else x for x in operands)
+    for operand in operands:
+        cls = operand.__class__
+        if cls not in _PLAIN and not (kind_of(cls) or issubclass(cls, _NUMBERS)):
+            return NotImplemented
     return execute(_plan_operator, operands, (name,), out)
-
-
-def _described(operand: Any) -> Any:
-    kind = kind_of(operand.__class__)
-    return kind.view(operand).form if kind else operand.__class__
 
 
 def promoted(operands: Sequence[Any], name: str) -> DType:
     """The type in which NumPy applies an operator to these `Form`s and types of numbers."""
-    return _promoted(tuple(operands), name)
-
-
-@functools.lru_cache(maxsize=1024)
-def _promoted(operands: tuple[Any, ...], name: str) -> DType:
     device = next(x.device for x in operands if isinstance(x, Form))
     own = [x.dtype if isinstance(x, Form) else as_dtype(x) for x in operands if x not in _EXAMPLES]
     # NumPy's rules for f16 serve for bf16, which has none of its own.
@@ -63,6 +50,8 @@ def _promoted(operands: tuple[Any, ...], name: str) -> DType:
 def _plan_operator(*arguments: Any) -> Plan:
     *operands, name = arguments
     dtype = promoted(operands, name)
+    if int in operands and name not in _COMPARISONS:
+        return _plan_with_ints(operands, name, dtype.dtype.type)
     if (dtype is BOOL and name in ("sub", "neg", "pos")) or (
         dtype.is_float and name in _ON_INTEGERS
     ):
@@ -74,6 +63,14 @@ def _plan_operator(*arguments: Any) -> Plan:
     # Integers compare exactly as they are.
     operand_type = None if name in _COMPARISONS and not dtype.is_float else dtype
     return plan_map(_function(name, operand_type), operands, [result])
+
+
+def _plan_with_ints(operands: Sequence[Any], name: str, number: type) -> Plan:
+    """As in NumPy, a Python int must fit the type that it meets."""
+    plan = _plan_operator(*(number if x is int else x for x in operands), name)
+    return plan._replace(
+        run=lambda *xs: plan.run(*[number(x) if type(x) is int else x for x in xs])
+    )
 
 
 @functools.cache
@@ -111,4 +108,4 @@ def astype(x: Any, dtype: Any, out: Any = None) -> Any:
 def ascontiguousarray(x: Any) -> Any:
     """`x` itself if its elements are dense and in C order, else a copy in which they are."""
     kind = kind_of(x.__class__)
-    return x if kind and kind.view(x).is_contiguous else execute(plan_copy, (x,), (None,))
+    return x if kind and kind.is_contiguous(x) else execute(plan_copy, (x,), (None,))

@@ -3,9 +3,14 @@ out once, as a `Plan`, so a call costs little more than its launches."""
 
 from __future__ import annotations
 
+import functools
+import operator
+from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
 from types import CellType, FunctionType
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
 
 from cubelet.errors import LaunchError
 from cubelet.frontend.guards import Guard, cell_value
@@ -13,14 +18,22 @@ from cubelet.ir.types import F32, F64, I32, I64, U32, U64, DType
 from cubelet.launch import observers
 from cubelet.launch.call import place_of
 from cubelet.launch.facts import coincide, overlap
+from cubelet.launch.kernel import HOT_AFTER
 from cubelet.launch.keys import is_frozen, key_of
-from cubelet.ops.kinds import kind_of
+from cubelet.ops.kinds import Kind, kind_of
 from cubelet.runtime import hooks
 from cubelet.runtime.device import Device
+from cubelet.runtime.locks import after_fork
 from cubelet.runtime.strides import Shape, is_dense
 from cubelet.runtime.tensor import Form, Tensor, form_of, plan_allocation
 
-_REMEMBERED_PLANS = 4096
+if TYPE_CHECKING:
+    from cubelet.launch.native.shortcuts import Shortcut
+
+SHORTCUT_AFTER = HOT_AFTER - 1
+"""Calls of a plan. Its kernels then need no launchers of their own."""
+_EARLY_SHORTCUTS, _MOST_DOUBLINGS = 8, 5
+_REMEMBERED_PLANS, _SHORTCUTS_OF_A_SITE = 4096, 8
 _NARROWER = {I64: I32, U64: U32, F64: F32}
 
 
@@ -38,16 +51,38 @@ class Plan(NamedTuple):
 Planner = Callable[..., Plan]
 """Takes the `Form` of each array input and the type of any other, then the options."""
 
-_plans: dict[Any, tuple[Plan, list[tuple[Form, int]]]] = {}
+
+class _Planned:
+    """A plan, and how to make its results as one kind of array."""
+
+    __slots__ = ("calls", "forms", "kind", "makers", "plan", "shortcuts_built")
+
+    def __init__(self, plan: Plan, device: Device, kind: Kind) -> None:
+        self.plan, self.kind = plan, kind
+        self.forms = [dense_form(device, dtype, shape) for shape, dtype in plan.results]
+        self.makers = [kind.maker(form) for form in self.forms]
+        self.calls = self.shortcuts_built = 0
+
+
+_plans: dict[Any, _Planned] = {}
 _functions: dict[object, FunctionType] = {}
+_shortcuts: dict[Any, tuple[Shortcut, ...]] = {}
+"""By planner, options and the first input's shape."""
+_shortcuts_of_planner: Counter[Planner] = Counter()
+after_fork(_shortcuts.clear)  # Only the general path knows which devices a child has lost.
 
 
 def execute(
-    planner: Planner, inputs: Sequence[Any], options: tuple[Hashable, ...] = (), out: Any = None
+    planner: Planner, inputs: tuple[Any, ...], options: tuple[Hashable, ...] = (), out: Any = None
 ) -> Any:
     """The result, or a tuple of several, as the first array's kind. `options` must differ under
     `==` wherever the plan does; numbers that change from call to call belong in `inputs`."""
-    values, key, like, borrowed = [], [planner, options], None, []
+    site = planner, options, getattr(inputs[0], "shape", None) if inputs else None
+    for shortcut in _shortcuts.get(site, ()):
+        if (result := shortcut(inputs, out)) is not False:
+            return result
+
+    values, described, like, borrowed = [], [], None, []
     for value in inputs:
         if value.__class__ is Tensor:
             like = value if like is None else like
@@ -56,30 +91,52 @@ def execute(
             borrowed.append(value)
             value = kind.view(value)
         values.append(value)
-        key.append(value.form if value.__class__ is Tensor else value.__class__)
-    plan, allocations = _plans.get(tuple(key)) or _make_plan(key)
-    for guard in plan.guards:
+        described.append(value.form if value.__class__ is Tensor else value.__class__)
+    key = (planner, options, like.__class__, *described)
+    planned = _plans.get(key) or _make_plan(key)
+    for guard in planned.plan.guards:
         if not guard.holds():
-            plan, allocations = _make_plan(key)
+            planned = _make_plan(key)
             break
-    if borrowed or out is not None:
-        if out is None and len(allocations) == 1 and _are_in_order(allocations[0][0], borrowed):
-            return _execute_like(plan, allocations[0][0], values, like)
-        return _execute_anywhere(plan, allocations, values, like, borrowed, out)
-    results = []
-    for form, size in allocations:
-        lease = form.device.pool.lease(size)
-        results.append(Tensor(form, lease.buffer.address, lease.buffer, lease))
-    rows = plan.run(*values, *results)
+
+    plan, kind, form = planned.plan, planned.kind, planned.forms[0]
+    run, target = plan.run, None
+    if out is not None:
+        if len(planned.forms) > 1:
+            raise TypeError("out takes one result, and this op has several")
+        target = _view_of_out(out, form)
+        borrowed += [] if out is target else [out]
+    if target is not None and _can_take_result(target, form, values, plan.in_place):
+        arrays, tensors = [out], [target]
+    else:
+        arrays = tensors = [make() for make in planned.makers]
+        if like.__class__ is not Tensor:
+            tensors = list(map(kind.view_new, planned.forms, arrays))
+        if target is not None:
+            run = functools.partial(_run_and_copy, run, target)
+    if not borrowed or _are_in_order(form, borrowed):
+        rows = run(*values, *tensors)
+    else:
+        with observers.on_behalf_of(borrowed + [x for x in arrays if x.__class__ is not Tensor]):
+            rows = run(*values, *tensors)
+
+    planned.calls += 1
+    if planned.calls >= SHORTCUT_AFTER and rows is None and run is plan.run:
+        _warm(site, planned, [*zip((*inputs, *arrays), (*values, *tensors), strict=True)], out)
+    if out is not None:
+        return out
     if rows is not None:
-        results = [result[:rows] for result in results]
-    return results[0] if len(results) == 1 else tuple(results)
+        arrays = [array[:rows] for array in arrays]
+    if len(arrays) == 1:
+        return kind.deliver(arrays[0], like)
+    return tuple(kind.deliver(array, like) for array in arrays)
 
 
-def _make_plan(key: list[Any]) -> tuple[Plan, list[tuple[Form, int]]]:
-    planner, options, *described = key
+def _make_plan(key: tuple[Any, ...]) -> _Planned:
+    planner, options, like, *described = key
     devices = {form.device: None for form in described if isinstance(form, Form)}
-    if not devices:
+    kind = kind_of(like)
+    if kind is None:
         raise TypeError("an op needs at least one array. Make one with cb.asarray")
     device, *others = devices
     if others:
@@ -87,59 +144,43 @@ def _make_plan(key: list[Any]) -> tuple[Plan, list[tuple[Form, int]]]:
             f"an op runs on one device, but got arrays on {device.name} and {others[0].name}. "
             "Move one with .to_device(...) or cb.asarray(..., device=...)"
         )
-    plan = planner(*described, *options)
-    allocations = [plan_allocation(shape, dtype, device) for shape, dtype in plan.results]
+    planned = _Planned(planner(*described, *options), device, kind)
     if len(_plans) >= _REMEMBERED_PLANS:
         _plans.clear()
-    _plans[tuple(key)] = plan, allocations
-    return plan, allocations
+    _plans[key] = planned
+    return planned
 
 
-def _execute_like(plan: Plan, form: Form, values: list[Any], like: Any) -> Any:
-    """The usual call on another library's arrays."""
-    kind = kind_of(like.__class__)
-    assert kind is not None
-    array, tensor = kind.empty(form, like)
-    rows = plan.run(*values, tensor)
-    return kind.deliver(array if rows is None else array[:rows], like)
+def _run_and_copy(run: Callable[..., int | None], target: Tensor, *values: Any) -> None:
+    run(*values)
+    hooks.copy(values[-1], target)
 
 
-def _execute_anywhere(
-    plan: Plan,
-    allocations: list[tuple[Form, int]],
-    values: list[Any],
-    like: Any,
-    borrowed: list[Any],
-    out: Any,
-) -> Any:
-    kind = kind_of(like.__class__)
-    assert kind is not None
-    form, target = allocations[0][0], None
-    if out is not None:
-        target = _view_of_out(out, form)
-        borrowed += [] if out is target else [out]
-    if target is not None and _can_take_result(target, form, values, plan.in_place):
-        arrays, tensors = [out], [target]
-    else:
-        made = [kind.empty(form, like) for form, _ in allocations]
-        arrays, tensors = [array for array, _ in made], [tensor for _, tensor in made]
+def _warm(site: Any, planned: _Planned, arguments: list[tuple[Any, Any]], out: Any) -> None:
+    """Gives a hot plan a shortcut. `arguments` are the inputs and results of the call just made,
+    each as it was given and as the plan saw it."""
+    # One takes as long to build as hundreds of calls save, so an op with many shapes waits.
+    # Some calls miss whatever is built, so each further one of a plan waits twice as long.
+    doublings = min(_shortcuts_of_planner[site[0]] // _EARLY_SHORTCUTS, _MOST_DOUBLINGS)
+    if planned.calls < SHORTCUT_AFTER << doublings + planned.shortcuts_built or observers.count[0]:
+        return
+    from cubelet.launch.native.shortcuts import Example, build_shortcut
 
-    def run() -> int | None:
-        rows = plan.run(*values, *tensors)
-        if target is not None and tensors[0] is not target:
-            hooks.copy(tensors[0], target)
-        return rows
-
-    if _are_in_order(form, borrowed):
-        rows = run()
-    else:
-        owners = borrowed + [array for array in arrays if array.__class__ is not Tensor]
-        with observers.on_behalf_of(owners):
-            rows = run()
-    if out is not None:
-        return out
-    results = [kind.deliver(array if rows is None else array[:rows], like) for array in arrays]
-    return results[0] if len(results) == 1 else tuple(results)
+    planned.calls = 0
+    planned.shortcuts_built += 1
+    _shortcuts_of_planner[site[0]] += 1
+    plan, count = planned.plan, len(planned.forms)
+    inputs = [Example(*pair) for pair in arguments[:-count]]
+    results = [
+        Example(*pair, make if out is None else None)
+        for pair, make in zip(arguments[-count:], planned.makers, strict=True)
+    ]
+    is_scalar = isinstance(results[0].given, np.ndarray) and not planned.forms[0].shape
+    deliver = operator.itemgetter(()) if is_scalar and out is None else None
+    if shortcut := build_shortcut(plan.run, inputs, results, plan.guards, deliver):
+        if len(_shortcuts) >= _REMEMBERED_PLANS:
+            _shortcuts.clear()
+        _shortcuts[site] = (shortcut, *_shortcuts.get(site, ()))[:_SHORTCUTS_OF_A_SITE]
 
 
 def _are_in_order(form: Form, borrowed: list[Any]) -> bool:
@@ -215,17 +256,6 @@ def viewer(form: Form, shape: Shape, strides: Shape) -> Callable[[Tensor], Tenso
         return lambda tensor: tensor
     new = form_of(form.device, form.dtype, shape, strides, form.writable)
     return lambda tensor: Tensor(new, tensor.address, tensor.buffer, tensor.owner)
-
-
-def allocator(device: Device, dtype: DType, shape: Shape) -> Callable[[], Tensor]:
-    """A cheap function that makes a temporary tensor."""
-    form, size = plan_allocation(shape, dtype, device)
-
-    def allocate() -> Tensor:
-        lease = device.pool.lease(size)
-        return Tensor(form, lease.buffer.address, lease.buffer, lease)
-
-    return allocate
 
 
 def dense_form(device: Device, dtype: DType, shape: Shape) -> Form:

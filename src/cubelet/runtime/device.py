@@ -80,10 +80,9 @@ class Program(ABC):
         framework's earlier work, and the arrays outlive it."""
         self.launch(block, grid, buffers)
 
-    def resume(self, code: int) -> bool:
-        """Deals with a code from the native entry. Raises, or returns whether the launch was made;
-        if it was not, the caller uses `launch`."""
-        return False
+    def resume(self, code: int, block: bytes, grid: Grid, buffers: Sequence[Buffer | None]) -> None:
+        """Deals with a code from the native entry, which as a rule has launched nothing."""
+        self.launch(block, grid, buffers)
 
 
 class Device(ABC):

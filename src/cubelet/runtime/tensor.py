@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import struct
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import lru_cache
 from types import GenericAlias
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple
@@ -171,7 +171,7 @@ class Tensor(_Base[_Element]):
     @property
     def T(self) -> Tensor:
         """A view with the axes reversed."""
-        return self._view(self.shape[::-1], self.strides[::-1])
+        return self._view(self.form.shape[::-1], self.form.strides[::-1])
 
     def transpose(self, *axes: Any) -> Tensor:
         """A view with the axes in this order; reversed if none is given."""
@@ -296,6 +296,17 @@ def allocate(shape: Shape, dtype: DType, device: Device) -> Tensor:
     form, size = plan_allocation(shape, dtype, device)
     lease = device.pool.lease(size)
     return Tensor(form, lease.buffer.address, lease.buffer, lease)
+
+
+def allocator(device: Device, dtype: DType, shape: Shape) -> Callable[[], Tensor]:
+    """A cheap function that makes such a tensor each time."""
+    form, size = plan_allocation(shape, dtype, device)
+
+    def allocate() -> Tensor:
+        lease = device.pool.lease(size)
+        return Tensor(form, lease.buffer.address, lease.buffer, lease)
+
+    return allocate
 
 
 @lru_cache(maxsize=64)

@@ -22,7 +22,7 @@ class Unsupported(Exception):
 
 
 class Emitter(Writer):
-    """The function gives `True`, gives `False` after a failed `require`, or raises.
+    """The function gives its result, gives `False` after a failed `require`, or raises.
 
     Objects and addresses are words. Constants lie in a table, not in the text, so that kernels
     which are called alike share their code.
@@ -30,7 +30,7 @@ class Emitter(Writer):
 
     def __init__(self) -> None:
         super().__init__()
-        self._numbers: dict[int, int] = {}
+        self._numbers: list[int] = []
         self._kept: list[Any] = []
         self._held: list[Value] = []
         own = self.word(Value("i64", "%self"))
@@ -44,7 +44,8 @@ class Emitter(Writer):
 
     def number(self, value: int) -> Word:
         """A constant that is particular to this function."""
-        return self.load(self._table, 8 * self._numbers.setdefault(value, len(self._numbers)))
+        self._numbers.append(value)
+        return self.load(self._table, 8 * (len(self._numbers) - 1))
 
     def object(self, value: Any) -> Word:
         self._kept.append(value)
@@ -136,22 +137,23 @@ class Emitter(Writer):
     def new_int(self, value: Word | int) -> Word:
         return self.hold(self.api("PyLong_FromLongLong", value), "raise")
 
-    def finish(self) -> Callable[..., bool]:
-        outcomes = [self._leave(self.api("PyBool_FromLong", 1))]
+    def finish(self, result: Word) -> Callable[..., Any]:
+        self.api("Py_IncRef", result, gives="void")
+        outcomes = [self._leave(result)]
         self.start("miss")
         self.api("PyErr_Clear", gives="void")
         outcomes.append(self._leave(self.api("PyBool_FromLong", 0)))
         self.start("raise")
         outcomes.append(self._leave(0))
         self.start("leave")
-        (result,) = self.merge(outcomes)
+        (returned,) = self.merge(outcomes)
         for cell in self._held:
             self.call("void", "Py_DecRef", self.let("i64", f"load i64, {cell}"))
-        self.do(f"ret {result}")
+        self.do(f"ret {returned}")
         lines = ["define i64 @launch(i64 %self, i64 %args, i64 %count) {", self.function_body()]
         definition, _ = _load("\n".join([*lines, "}", *self.declarations.values()]))
         table = struct.pack(f"{len(self._numbers)}q", *self._numbers)
-        builtin: Callable[..., bool] = _new_builtin(definition, (table, self._kept), None)
+        builtin: Callable[..., Any] = _new_builtin(definition, (table, self._kept), None)
         return builtin
 
     def _leave(self, result: Word | int) -> tuple[str, list[Value]]:

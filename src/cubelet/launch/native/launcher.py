@@ -8,21 +8,19 @@ import itertools
 from collections.abc import Callable
 from typing import Any
 
-from cubelet.codegen.llvm.writer import Value, constant, stored_type
-from cubelet.frontend.guards import MISSING, CellGuard, ItemGuard
-from cubelet.ir import status
+from cubelet.codegen.llvm.writer import Value, stored_type
 from cubelet.ir.host import Formula, HostValue, Slot
 from cubelet.ir.layout import Field
 from cubelet.ir.signature import ScalarArgument, TensorArgument
 from cubelet.ir.types import I32, INDEX, U64
-from cubelet.launch import facts, observers
+from cubelet.launch import facts
 from cubelet.launch.call import MOST_UNITS, Call
+from cubelet.launch.native import queueing
 from cubelet.launch.native.arguments import Arguments
 from cubelet.launch.native.emitter import Emitter, Unsupported
 from cubelet.launch.native.words import Bit, Word, i64, negated
 from cubelet.launch.variants import Variant
 from cubelet.runtime.device import SPARE_BLOCK_BYTES
-from cubelet.runtime.faults import thread_status
 
 
 def build_launcher(
@@ -36,7 +34,7 @@ def build_launcher(
     code = Emitter()
     try:
         code.require(bool(call.tensors))  # With none, the default device may change.
-        code.require(code.load(code.address_of(observers.count), 0, "i32") == 0)
+        queueing.require_unobserved(code)
         arguments = Arguments(code, call)
         arguments.read_extent(code.argument(0), example[0])
         given = code.argument(1), code.argument(2)
@@ -44,7 +42,7 @@ def build_launcher(
         _Launcher(code, variant, call, arguments).write()
     except Unsupported:
         return None
-    return code.finish()
+    return code.finish(code.object(True))
 
 
 class _Launcher:
@@ -65,22 +63,26 @@ class _Launcher:
         self._check_tensors()
         self._check_aliases()
         self._check_sizes()
-        self._check_guards()
+        queueing.require_guards(code, self.variant.trace.traced.guards)
         for assumption in self.kernel.assumptions:
             code.require(self._value(assumption) >= 0)
-        if not self.device.is_host and self.device.status_view is not None:
-            unattended = code.load(code.address_of(self.device.faults.unattended), 0, "i32")
-            code.when(unattended != 0, self._check_no_fault, tuple)
-        words = self._value(Slot("status")) if self.variant.can_report else 0
+        queueing.require_no_fault(code, self.device)
+        words = self._value(Slot("status")) if self.variant.can_report else None
         layout = self.variant.compiled.layout
         block = code.stack(layout.size + SPARE_BLOCK_BYTES)
         for field in layout.fields:
             code.store(block, field.offset, self._field(field))
-        self._launch(block, [self._value(count) for count in self.kernel.grid], words)
+        grid, borrowed = [self._value(count) for count in self.kernel.grid], self.arguments.borrowed
+        on_own_stream = facts.every(array.on_own_stream for array in self.arguments.arrays.values())
+        ready = self.variant, block, grid, words, self._buffers, borrowed, on_own_stream
+        queueing.queue(code, queueing.Ready(*ready))
 
-    def _check_no_fault(self) -> None:
-        words = self.code.address_of(self.device.status_view)
-        self.code.require(self.code.load(words, 4 * status.FLAGS, "i32") == 0)
+    def _buffers(self) -> list[Word]:
+        code, tensors = self.code, self.arguments.own_tensors
+        return [
+            code.attribute(tensors[k], "buffer") if k in tensors else code.object(None)
+            for k in range(len(self.signature.arguments))
+        ]
 
     def _require_same(self, fact: Bit | bool, expected: bool) -> None:
         self.code.require(fact if expected else negated(fact))
@@ -127,18 +129,6 @@ class _Launcher:
             within = facts.within_limits(counts, self.device.target)
             self._require_same(within, not self.signature.oversized_grid)
 
-    def _check_guards(self) -> None:
-        code = self.code
-        for guard in self.variant.trace.traced.guards:
-            if isinstance(guard, ItemGuard) and type(guard.mapping) is dict:
-                now = code.api("PyDict_GetItem", code.object(guard.mapping), code.object(guard.key))
-                code.require(now == (0 if guard.value is MISSING else code.object(guard.value)))
-            elif isinstance(guard, CellGuard) and guard.value is not MISSING:
-                now = code.attribute(code.object(guard.cell), "cell_contents")
-                code.require(now == code.object(guard.value))
-            else:
-                code.require_true(guard.holds)
-
     def _value(self, value: HostValue) -> Any:
         """The exact integer; the launch is left to Python if that needs more than 64 bits."""
         if isinstance(value, int):
@@ -173,11 +163,7 @@ class _Launcher:
                 return self.placed[position].geometry.strides[axis]
             case "program":
                 return code.number(self.variant.number)
-        if not self.device.is_host:
-            return code.number(self.device.faults.address())
-        words = code.api("PyLong_AsLongLong", code.attribute(code.object(thread_status), "address"))
-        code.require(words != 0)
-        return words
+        return queueing.status_address(code, self.device)
 
     def _exactly(self, operator: str, left: Any, right: Any) -> Any:
         code = self.code
@@ -207,65 +193,3 @@ class _Launcher:
             return code.cast("trunc", number, stored)
         real = code.cast("uitofp" if unsigned else "sitofp", number, "double")
         return code.cast("fptrunc", real, stored)
-
-    def _launch(self, block: Word, grid: list[Any], words: Any) -> None:
-        code, program = self.code, self.variant.program
-        on_own_stream = facts.every(array.on_own_stream for array in self.arguments.arrays.values())
-
-        def directly() -> None:
-            if program.native:
-                self._launch_natively(block, grid, words)
-            else:
-                code.call_python(program.launch, *self._dispatch(block, grid))
-
-        def on_their_stream() -> None:
-            borrowed = code.new_tuple(self.arguments.borrowed)
-            code.call_python(program.launch_borrowed, *self._dispatch(block, grid), borrowed)
-
-        if on_own_stream is True:
-            directly()
-        else:
-            code.when(on_own_stream, directly, on_their_stream)
-        if self.variant.can_report and self.device.is_host:
-            collect = functools.partial(code.call_python, self.device.faults.collect)
-            code.when(code.load(words, 4 * status.FLAGS, "i32") != 0, collect, tuple)
-        elif self.variant.can_report:
-            faults = self.device.faults
-            for flag in [faults.pending, *([faults.unattended] if self.arguments.borrowed else [])]:
-                code.store(code.address_of(flag), 0, constant("i32", 1))
-
-    def _dispatch(self, block: Word, grid: list[Any]) -> tuple[Word, Word, Word]:
-        """The block, grid and buffers as Python objects."""
-        code, size = self.code, self.variant.compiled.layout.size
-        tensors = self.arguments.own_tensors
-        buffers = [
-            code.attribute(tensors[k], "buffer") if k in tensors else code.object(None)
-            for k in range(len(self.signature.arguments))
-        ]
-        return (
-            code.hold(code.api("PyBytes_FromStringAndSize", block, size), "raise"),
-            code.new_tuple([code.new_int(count) for count in grid]),
-            code.new_tuple(buffers),
-        )
-
-    def _launch_natively(self, block: Word, grid: list[Any], words: Any) -> None:
-        code, program = self.code, self.variant.program
-        assert program.native
-        counts = code.stack(24)
-        for axis, count in enumerate(grid):
-            code.store(counts, 8 * axis, i64(count))
-        function, context = map(code.number, program.native)
-        outcome = code.api(function, context, block, counts, 0, gives="i32")
-
-        def forget_fault() -> None:
-            """An interrupted launch must not leave its fault to the next."""
-            if self.variant.can_report and self.device.is_host:
-                code.api("memset", words, 0, status.STATUS_BYTES)
-
-        def resume() -> None:
-            failed = code.api("PyErr_Occurred") != 0
-            code.when(failed, forget_fault, tuple)
-            code.require(~failed, "raise")
-            code.require_true(program.resume, code.new_int(outcome))
-
-        code.when(outcome != 0, resume, tuple)

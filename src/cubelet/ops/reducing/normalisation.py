@@ -19,12 +19,12 @@ import cubelet as cb
 from cubelet.ops.cube_reduce import pairwise
 from cubelet.ops.elementwise import plan_map
 from cubelet.ops.layouts import merge_axes
-from cubelet.ops.plans import Plan, allocator, dense_form, execute, viewer, widest
+from cubelet.ops.plans import Plan, dense_form, execute, viewer, widest
 from cubelet.ops.reducing.held_rows import Holding, RowInCache, RowInRegisters, holding_for
 from cubelet.ops.reducing.reducers import Item, Mean, Reducer, Variance
 from cubelet.ops.reducing.stage_plans import plan_stages
 from cubelet.ops.teams import cube_dim, is_cpu, team_place
-from cubelet.runtime.tensor import Form
+from cubelet.runtime.tensor import Form, allocator
 
 # Up to this many elements, one launch with scattered reads beats three.
 _MOST_READ_ACROSS_ON_GPU, _MOST_READ_ACROSS_ON_CPU = 1 << 20, 1 << 12

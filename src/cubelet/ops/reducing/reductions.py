@@ -15,7 +15,7 @@ from cubelet.ir.types import BOOL, F64, I32, I64, INDEX, U64, DType
 from cubelet.ops.cube_reduce import Combine
 from cubelet.ops.layouts import Axis, axes_of, axis_key, merge_axes
 from cubelet.ops.operators import plan_copy
-from cubelet.ops.plans import Plan, allocator, dense_form, execute, stable, widest
+from cubelet.ops.plans import Plan, dense_form, execute, stable, widest
 from cubelet.ops.reducing.reducers import (
     Fold,
     FoldOfSome,
@@ -28,7 +28,7 @@ from cubelet.ops.reducing.reducers import (
 )
 from cubelet.ops.reducing.stage_plans import plan_stages
 from cubelet.ops.result_types import result_types
-from cubelet.runtime.tensor import Form, element_type
+from cubelet.runtime.tensor import Form, allocator, element_type
 
 
 def reduce(

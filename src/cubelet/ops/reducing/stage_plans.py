@@ -8,11 +8,11 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from cubelet.ops.layouts import merge_axes
-from cubelet.ops.plans import allocator, dense_form, shows_as, viewer
+from cubelet.ops.plans import dense_form, shows_as, viewer
 from cubelet.ops.reducing.reducers import Reducer
 from cubelet.ops.reducing.stages import Step, launch_of, shape_columns, shape_rows
 from cubelet.runtime.strides import Shape, dense_strides
-from cubelet.runtime.tensor import Form, Tensor
+from cubelet.runtime.tensor import Form, Tensor, allocator
 
 # Shorter rows than this shrink the data too little to go first.
 _SHORTEST_FIRST_ROW = 16

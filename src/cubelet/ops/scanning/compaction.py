@@ -11,13 +11,13 @@ from typing import Any
 import cubelet as cb
 from cubelet.ir.types import I32, I64, DType
 from cubelet.ops.cube_scans import Prefix, Team, after, joined, scan_across_planes
-from cubelet.ops.plans import Plan, allocator, execute, stable, widest
+from cubelet.ops.plans import Plan, execute, stable, widest
 from cubelet.ops.scanning import look_back
 from cubelet.ops.scanning.lines import Strips, bits_type, read_count, reshaper
 from cubelet.ops.scanning.relays import Relay, Role
 from cubelet.ops.scanning.scans import Tiling, holds_spans, relayed_launch, tiling_for
 from cubelet.runtime.device import Device
-from cubelet.runtime.tensor import Form, Tensor
+from cubelet.runtime.tensor import Form, Tensor, allocator
 
 _BATCH, _SCARCE_ITEMS = 4, 8
 

@@ -15,11 +15,10 @@ import cubelet as cb
 from cubelet.errors import LaunchError
 from cubelet.ir.types import DType, integer_type
 from cubelet.ops.operators import assigner
-from cubelet.ops.plans import allocator
 from cubelet.runtime import hooks
 from cubelet.runtime.device import Device
 from cubelet.runtime.strides import Shape, dense_strides, reshaped_strides
-from cubelet.runtime.tensor import Form, Tensor, form_of, plan_allocation
+from cubelet.runtime.tensor import Form, Tensor, allocator, form_of, plan_allocation
 
 View = Callable[[Tensor], Tensor]
 

@@ -21,7 +21,7 @@ from cubelet.ops.cube_scans import (
     scan_across_planes,
     scan_within_plane,
 )
-from cubelet.ops.plans import Plan, allocator, dense_form, execute, stable, widest
+from cubelet.ops.plans import Plan, dense_form, execute, stable, widest
 from cubelet.ops.scanning import look_back
 from cubelet.ops.scanning.lines import (
     Strips,
@@ -34,7 +34,7 @@ from cubelet.ops.scanning.relays import Relay, Role
 from cubelet.ops.teams import ACCESS_BYTES, cube_dim, is_cpu, power_of_two, wanted_cubes
 from cubelet.runtime.device import Device
 from cubelet.runtime.strides import Shape
-from cubelet.runtime.tensor import Form, Tensor, element_type
+from cubelet.runtime.tensor import Form, Tensor, allocator, element_type
 
 _UNIT_BYTES = 128
 _HELD_BYTES = 64 << 10

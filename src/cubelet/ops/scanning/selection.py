@@ -14,7 +14,7 @@ from typing import Any
 import cubelet as cb
 from cubelet.ir.types import I32, I64, DType
 from cubelet.ops.cube_scans import cube_scan
-from cubelet.ops.plans import Plan, allocator, execute, widest
+from cubelet.ops.plans import Plan, execute, widest
 from cubelet.ops.scanning.lines import bits_type, kernel_with, split_at
 from cubelet.ops.scanning.sort_kernels import (
     digit_starts,
@@ -27,7 +27,7 @@ from cubelet.ops.scanning.sorting import plan_on_rows, sorter_for
 from cubelet.ops.teams import cube_dim, is_cpu, power_of_two, wanted_cubes
 from cubelet.runtime.device import Device
 from cubelet.runtime.strides import Shape
-from cubelet.runtime.tensor import Form, Tensor
+from cubelet.runtime.tensor import Form, Tensor, allocator
 
 _SMALLEST_GROUP = 64
 _LONGEST_SORTED = 32

@@ -9,7 +9,7 @@ from typing import Any
 
 import cubelet as cb
 from cubelet.ir.types import I32, I64, DType
-from cubelet.ops.plans import Plan, allocator, dense_form, execute, widest
+from cubelet.ops.plans import Plan, dense_form, execute, widest
 from cubelet.ops.scanning import sort_kernels as kernels
 from cubelet.ops.scanning.lines import (
     as_axis,
@@ -25,7 +25,7 @@ from cubelet.ops.scanning.sort_keys import DIGIT_BITS, DIGITS, Order
 from cubelet.ops.teams import is_cpu, power_of_two, wanted_cubes
 from cubelet.runtime.device import Device
 from cubelet.runtime.strides import Shape, dense_strides
-from cubelet.runtime.tensor import Form, Tensor, form_of
+from cubelet.runtime.tensor import Form, Tensor, allocator, form_of
 
 Sorter = Callable[[Tensor, Tensor | None, Tensor | None, Tensor | None], None]
 """Takes rows of bits, labels, values and indices: see `sort_kernels`."""

@@ -41,11 +41,12 @@ class VulkanProgram(Program):
     def launch(self, block: bytes, grid: Grid, buffers: Sequence[Buffer | None]) -> None:
         self._queue.launch(self.pipeline, block, grid)
 
-    def resume(self, code: int) -> bool:
+    def resume(self, code: int, block: bytes, grid: Grid, buffers: Sequence[Buffer | None]) -> None:
         if code == BATCH_FULL:
             with self._queue:
                 self._queue.submit()
-        return code == BATCH_FULL
+        else:
+            self.launch(block, grid, buffers)
 
 
 def _accesses(compiled: Compiled) -> list[tuple[int, bool]]:
