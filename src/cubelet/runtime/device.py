@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 Grid = tuple[int, int, int]
 SPARE_BLOCK_BYTES = 64
 """A native entry may write this far past the end of the block."""
+POLLED_SECONDS = 0.002
+"""A wait for a GPU polls this long before it sleeps, as waking up takes about 0.1 ms."""
 
 
 @dataclass(eq=False, slots=True, weakref_slot=True)

@@ -75,7 +75,7 @@ class VulkanDevice(Device):
         self._pipelines = Pipelines(api, adapter, self.limits.plane_dim, push_limit)
         spill = self.allocator.new_block(SPILL_BYTES)
         recorder = Recorder.create(api, self._pipelines.layout, push_limit, spill)
-        self.queue = Queue(api, adapter.family, recorder, self.require_usable)
+        self.queue = Queue(api, adapter.family, recorder, self)
         self._staging = Staging(api, self.queue, self.allocator)
         block, view = self.allocator.new_mapped_block(
             STATUS_BYTES, vk.MEMORY_PROPERTY_DEVICE_LOCAL_BIT

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import ctypes
+import time
 from collections import deque
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from cubelet.runtime.device import Grid
+from cubelet.runtime.device import POLLED_SECONDS, Device, Grid
 from cubelet.runtime.locks import ForkSafeLock, after_fork
 from cubelet.runtime.vulkan import vk
 from cubelet.runtime.vulkan.loader import Commands, DeviceLost
@@ -47,11 +48,10 @@ class Queue:
     full barrier.
     """
 
-    def __init__(
-        self, api: Commands, family: int, recorder: Recorder, require_usable: Callable[[], None]
-    ) -> None:
+    def __init__(self, api: Commands, family: int, recorder: Recorder, device: Device) -> None:
         self._api, self._family, self.recorder = api, family, recorder
-        self._state, self._require_usable = recorder.state, require_usable
+        self._state, self._require_usable = recorder.state, device.require_usable
+        self._polled_seconds = 0 if device.is_software else POLLED_SECONDS
         self._lock, self._depth = ForkSafeLock(), 0
         self._loss: str | None = None
         self._handle = ctypes.c_void_p()
@@ -152,7 +152,10 @@ class Queue:
     def wait_for(self, ticket: int) -> None:
         api, value = self._api, ctypes.c_uint64(ticket)
         info = vk.SemaphoreWaitInfo(semaphoreCount=1, pSemaphores=self._semaphore, pValues=value)
+        deadline = time.perf_counter() + self._polled_seconds
         try:
+            while time.perf_counter() < deadline and self._reached() < ticket:
+                pass
             while api.vkWaitSemaphores(api.handle, info, _WAIT_NANOSECONDS) == vk.TIMEOUT:
                 pass
         except DeviceLost as error:
@@ -161,6 +164,12 @@ class Queue:
             self._retire(ticket)
             if not self._in_flight and not self._is_pending():
                 self._batch_size = self._state.credit = 1
+
+    def _reached(self) -> int:
+        """The ticket of the last submission that has ended."""
+        api, value = self._api, ctypes.c_uint64()
+        api.vkGetSemaphoreCounterValue(api.handle, self._semaphore, ctypes.byref(value))
+        return value.value
 
     def _is_pending(self) -> bool:
         return self._has_commands or self._state.credit != self._batch_size
@@ -180,9 +189,7 @@ class Queue:
         if self._batch is None:
             api = self._api
             if not self._spare:
-                reached = ctypes.c_uint64()
-                api.vkGetSemaphoreCounterValue(api.handle, self._semaphore, ctypes.byref(reached))
-                self._retire(reached.value)
+                self._retire(self._reached())
             batch = self._spare.pop() if self._spare else new_command_buffer(api, self._family)
             api.vkResetCommandPool(api.handle, batch.pool, 0)
             api.vkBeginCommandBuffer(batch.handle, self._once)

@@ -61,8 +61,13 @@ class WgpuDevice(Device):
 
     def read(self, buffer: Buffer, offset: int, into: memoryview) -> None:
         with self._queue.lock:
-            if into.nbytes:
-                self._transfers.read(buffer.handle, offset, into.cast("B"))
+            if not into.nbytes:
+                return
+            # The status flags come along, as a second read would take as long as this one.
+            flags = self.status.handle if self.faults.pending[0] else None
+            has_flags = self._transfers.read(buffer.handle, offset, into.cast("B"), flags)
+            if flags is not None and not has_flags:
+                self.faults.pending[0] = 0
 
     def load(self, compiled: Compiled) -> Program:
         return WgpuProgram(compiled, self._queue, self._groups)
@@ -93,6 +98,8 @@ class WgpuDevice(Device):
             with queue.lock:
                 queue.holds_back -= 1
                 self._stamp(stamps, 1)
+                if not queue.holds_back:
+                    queue.submit()
         return seconds
 
     def _stamp(self, stamps: Any, position: int) -> None:

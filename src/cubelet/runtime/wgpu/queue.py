@@ -10,6 +10,7 @@ from collections.abc import Callable
 from typing import Any
 
 from cubelet.errors import DeviceError
+from cubelet.runtime.device import POLLED_SECONDS
 from cubelet.runtime.locks import after_fork
 from cubelet.runtime.wgpu.adapters import Adapter
 from cubelet.runtime.wgpu.native import NULL, ffi, lib, struct, text_of
@@ -51,7 +52,9 @@ class Queue:
         self._callbacks = (
             ffi.callback("WGPUUncapturedErrorCallback", self._on_error),
             ffi.callback("WGPUDeviceLostCallback", self._on_loss),
+            ffi.callback("WGPUQueueWorkDoneCallback", self._on_idle),
         )
+        self._polls, self._is_idle = not adapter.is_software, True
         self.device = self._open(adapter)
         self.handle = lib.wgpuDeviceGetQueue(self.device)
         usage = lib.WGPUBufferUsage_Uniform | lib.WGPUBufferUsage_CopyDst
@@ -92,6 +95,9 @@ class Queue:
 
     def _on_error(self, device: Any, kind: int, message: Any, *_: Any) -> None:
         self._errors.append((kind, text_of(message)))
+
+    def _on_idle(self, *_: Any) -> None:
+        self._is_idle = True
 
     def _on_loss(self, device: Any, reason: int, message: Any, *_: Any) -> None:
         text = f"the wgpu device was lost ({text_of(message)}). Restart the process."
@@ -194,6 +200,15 @@ class Queue:
 
     def wait(self) -> None:
         self.submit_pending()
+        if self._in_flight and self._polls:
+            self._is_idle, deadline = False, time.perf_counter() + POLLED_SECONDS
+            request = {
+                "mode": lib.WGPUCallbackMode_AllowSpontaneous,
+                "callback": self._callbacks[2],
+            }
+            lib.wgpuQueueOnSubmittedWorkDone(self.handle, request)
+            while not self._is_idle and time.perf_counter() < deadline:
+                lib.wgpuDevicePoll(self.device, False, NULL)
         lib.wgpuDevicePoll(self.device, True, NULL)
         self._in_flight.clear()
         self.check("finish its work")

@@ -43,18 +43,23 @@ class Transfers:
         queue.check("write to a tensor")
         queue.submit()
 
-    def read(self, buffer: Any, offset: int, into: memoryview) -> None:
+    def read(self, buffer: Any, offset: int, into: memoryview, also: Any = None) -> bool:
+        """Says whether the first word of the buffer `also` is not zero, at no further wait."""
+        is_set = False
         for start in range(0, len(into), _CHUNK_BYTES):
-            self._read_chunk(buffer, offset + start, into[start : start + _CHUNK_BYTES])
+            chunk = into[start : start + _CHUNK_BYTES]
+            is_set = self._read_chunk(buffer, offset + start, chunk, also)
+        return is_set
 
-    def _read_chunk(self, buffer: Any, offset: int, into: memoryview) -> None:
+    def _read_chunk(self, buffer: Any, offset: int, into: memoryview, also: Any) -> bool:
         queue, skipped = self._queue, offset % 4
-        nbytes = skipped + len(into) + -(skipped + len(into)) % 4
-        staging = self._staging_for(nbytes)
-        encoder = queue.encoder()
-        lib.wgpuCommandEncoderCopyBufferToBuffer(
-            encoder, buffer, offset - skipped, staging, 0, nbytes
-        )
+        copied = skipped + len(into) + -(skipped + len(into)) % 4
+        nbytes = copied + 4
+        staging, encoder = self._staging_for(nbytes), queue.encoder()
+        copy = lib.wgpuCommandEncoderCopyBufferToBuffer
+        copy(encoder, buffer, offset - skipped, staging, 0, copied)
+        if also is not None:
+            copy(encoder, also, 0, staging, copied, 4)
         queue.submit()
         # If Ctrl-C strikes before it is unmapped, it must not be submitted again: wgpu would abort.
         self._staging = None
@@ -67,8 +72,10 @@ class Transfers:
             raise DeviceError(f"wgpu could not read a tensor: {message}")
         mapped = ffi.cast("char *", lib.wgpuBufferGetConstMappedRange(staging, 0, nbytes))
         ffi.memmove(into, mapped + skipped, len(into))
+        is_set = also is not None and any(ffi.unpack(mapped + copied, 4))
         lib.wgpuBufferUnmap(staging)
         self._staging = staging
+        return is_set
 
     def _staging_for(self, nbytes: int) -> Any:
         if self._staging is not None and self._staging_bytes < nbytes:
