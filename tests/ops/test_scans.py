@@ -8,7 +8,8 @@ import pytest
 import cubelet as cb
 from cubelet import ops
 from cubelet.ops.cube_scans import Team
-from cubelet.ops.scanning import look_back
+from cubelet.ops.scanning import look_back, posts, streaming
+from tests.ops.fast_devices import on_fast_devices
 from tests.ops.samples import generator, strided, values
 
 
@@ -81,7 +82,7 @@ def test_scan_keeps_the_order_of_its_operands(device):
 
 @cb.kernel
 def chained(board, x, out, depth: cb.Comptime[int]):
-    tile = look_back.take_ticket(board)
+    tile = posts.share_ticket(posts.draw_ticket(board), cb.CUBE_COUNT - 1)
     place = (0, tile, cb.CUBE_COUNT)
     prefix = look_back.look_back(operator.add, x[tile], board, place, Team(4), depth)
     if cb.UNIT_POS == 0:
@@ -94,6 +95,42 @@ def test_a_deep_look_back_finds_every_earlier_tile():
     out = cb.empty(70, cb.i64, "check")
     chained[70, 4](board, cb.asarray(host, device="check"), out, look_back.depth_of(70, Team(4)))
     np.testing.assert_array_equal(out.numpy(), host.cumsum() - host)
+
+
+@cb.kernel
+def streamed(board, x, out):
+    def read(tile):
+        return x[tile], x[tile]
+
+    def write(tile, before, held):
+        if cb.UNIT_POS == 0:
+            out[tile] = last_set(before.value, held)
+
+    streaming.stream(last_set, board, len(x), read, write, (x.dtype(0), x.dtype(0)))
+
+
+@pytest.mark.parametrize("posted", [1, 16, 53])
+def test_a_cube_that_starts_late_catches_up(posted):
+    device, random = cb.device("check", plane_dim=4), generator(posted)
+    host = random.integers(1, 1 << 31, 70, np.uint32) * (np.arange(70) % 23 == 0)
+    board = np.zeros(streaming.board_length(70, cb.u32), np.uint64)
+    board[:posted], board[-1] = host[:posted] | np.uint64(1 << 32), posted
+    out = cb.zeros(70, cb.u32, device)
+    streamed[3, 8](cb.asarray(board, device=device), cb.asarray(host, device=device), out)
+    np.testing.assert_array_equal(out.numpy()[posted:], host[np.arange(posted, 70) // 23 * 23])
+
+
+@on_fast_devices
+@pytest.mark.parametrize("shape", [(9_000_011,), (5, 1_000_003), (300, 50_021)])
+def test_lines_that_many_cubes_share(device, shape):
+    host = generator(shape).random(shape, np.float32)
+    x = cb.asarray(host, device=device)
+    first = ops.cumsum(x, -1).numpy()
+    np.testing.assert_allclose(first, as_f64(host).cumsum(-1), 1e-5)
+    np.testing.assert_array_equal(ops.cumsum(x, -1).numpy(), first)
+    np.testing.assert_array_equal(ops.cumsum(x > 0.5, -1).numpy(), (host > 0.5).cumsum(-1))
+    np.testing.assert_array_equal(ops.filter(lambda v: v > 0.3, x).numpy(), host[host > 0.3])
+    np.testing.assert_array_equal([i.numpy() for i in ops.nonzero(x > 0.9)], np.nonzero(host > 0.9))
 
 
 def test_no_race_where_cubes_may_not_wait():

@@ -51,6 +51,7 @@ class Target:
     features: frozenset[str] = frozenset()
     """Optional abilities. Each code generator documents the names that it reads. Shared by all:
     `fused_fma` (the `fma` op rounds once) and `ieee` (NaN, infinity, subnormals and the written
-    order of operations are kept, and `div` and `sqrt` round correctly)."""
+    order of operations are kept, and `div` and `sqrt` round correctly). With
+    `started_cubes_run`, cubes may wait on each other's atomics, though there is no fence."""
     matrix_shapes: tuple[MatrixShape, ...] = ()
     """The cooperative products that the hardware has."""

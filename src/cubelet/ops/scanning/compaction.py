@@ -10,16 +10,14 @@ from typing import Any
 
 import cubelet as cb
 from cubelet.ir.types import I32, I64, DType
-from cubelet.ops.cube_scans import Prefix, Team, after, joined, scan_across_planes
+from cubelet.ops.cube_scans import Prefix, Team, after, scan_across_planes
 from cubelet.ops.plans import Plan, execute, stable, widest
-from cubelet.ops.scanning import look_back
 from cubelet.ops.scanning.lines import Strips, bits_type, read_count, reshaper
 from cubelet.ops.scanning.relays import Relay, Role
-from cubelet.ops.scanning.scans import Tiling, holds_spans, relayed_launch, tiling_for
-from cubelet.runtime.device import Device
+from cubelet.ops.scanning.scans import Tiling, relayed_launch, tiling_for
 from cubelet.runtime.tensor import Form, Tensor, allocator
 
-_BATCH, _SCARCE_ITEMS = 4, 8
+_MOST_ITEMS = 16
 
 
 def filter(function: Callable[[Any], Any], x: Any) -> Any:
@@ -50,12 +48,10 @@ def _plan(x: Form, function: Callable[[Any], Any], gives_indices: bool) -> Plan:
     if size == 0:
         return Plan(results, lambda *tensors: 0)
     counter = I32 if size <= I32.max else I64
-    kept = counter if gives_indices else x.dtype
-    tiling = _tiling(device, size, kept)
+    usual = tiling_for(device, 1, size, 1, counter if gives_indices else x.dtype)
+    tiling = Tiling(1, Team(usual.units), min(usual.items, _MOST_ITEMS))
     kernel = functools.partial(_kernel, function, gives_indices, counter, tiling)
-    launch = relayed_launch(
-        kernel, operator.add, counter, kept, tiling, device, (1, size), holds_spans(device)
-    )
+    launch = relayed_launch(kernel, operator.add, counter, tiling, device, (1, size))
     flat, new_count = reshaper(x, (size,)), allocator(device, counter, ())
     inner = x.shape[1:] if gives_indices else ()
 
@@ -64,13 +60,6 @@ def _plan(x: Form, function: Callable[[Any], Any], gives_indices: bool) -> Plan:
         return read_count(count)
 
     return Plan(results, run)
-
-
-def _tiling(device: Device, size: int, staged: DType) -> Tiling:
-    usual = tiling_for(device, 1, size, 1, staged)
-    # Where shared memory is scarce, large tiles leave room for few cubes.
-    items = usual.items if holds_spans(device) else min(usual.items, _SCARCE_ITEMS)
-    return Tiling(1, Team(usual.units), items)
 
 
 @cb.func
@@ -83,27 +72,13 @@ def _write(outputs: tuple[Any, ...], place: Any, item: Any, inner: tuple[Any, ..
 
 
 @cb.func
-def _count_in_plane(keeps: list[Any]) -> tuple[Any, Any]:
-    """How many of these hold in the plane's lower units, and in all of them."""
-    if len(keeps) == 1 and cb.PLANE_DIM <= 32 and cb.target().language != "llvm":
-        votes = cb.plane_ballot(keeps[0])[0]
+def _count_in_plane(keeps: Any) -> tuple[Any, Any]:
+    """In how many of the plane's lower units this holds, and in how many of all."""
+    if cb.PLANE_DIM <= 32 and cb.target().language != "llvm":
+        votes = cb.plane_ballot(keeps)[0]
         lower = votes & (cb.u32(1) << cb.UNIT_POS_PLANE) - 1
         return cb.i32(cb.count_ones(lower)), cb.i32(cb.count_ones(votes))
-    own = sum(cb.i32(keep) for keep in keeps)
-    return cb.plane_exclusive_sum(own), cb.plane_sum(own)
-
-
-@cb.func
-def _unpack(packed: Any, kept: Any, first: Any, outputs: Any, inner: Any) -> None:
-    """Copies a plane's items out. Each unit reads several before it writes the first."""
-    batch = min(_BATCH, len(packed) // cb.PLANE_DIM)
-    for done in range(0, cb.clamp(kept, 0, len(packed)), batch * cb.PLANE_DIM):
-        slots = [done + k * cb.PLANE_DIM + cb.UNIT_POS_PLANE for k in range(batch)]
-        items = [packed[k & len(packed) - 1] if k < kept else packed.dtype(0) for k in slots]
-        for slot, item in zip(slots, items, strict=True):
-            place = cb.select(slot < kept, first + first.dtype(slot), -1)
-            if 0 <= place < len(outputs[0]):
-                _write(outputs, place, item, inner)
+    return cb.plane_exclusive_sum(cb.i32(keeps)), cb.plane_sum(cb.i32(keeps))
 
 
 @functools.lru_cache(maxsize=1024)
@@ -114,52 +89,45 @@ def _kernel(
     tiling: Tiling,
     relay: Relay,
 ) -> cb.Kernel:
-    team, role, add = tiling.team, relay.role, operator.add
-    # A chained cube packs its whole span before it looks back.
-    tile = relay.span or tiling.tile
+    team, items, add = tiling.team, tiling.items, operator.add
 
     @cb.kernel
-    def compact(links: Any, span: Any, x: Any, count: Any, outputs: Any, inner: Any) -> None:
-        parts, part = relay.parts(span, len(x)), relay.cube(links)
-        planes, step = cb.CUBE_DIM // cb.PLANE_DIM, cb.PLANE_DIM * tiling.items
-        run, share = min(x.vector_width, tiling.items), tile // planes
-        mine = Strips(tiling.items, run, cb.PLANE_DIM, cb.UNIT_POS_PLANE)
-        # Each plane packs what it keeps of its share here, so that its stores are dense.
-        packed = cb.shared((planes, share), counter if gives_indices else x.dtype)[cb.PLANE_POS]
+    def compact(links: Any, parts: Any, x: Any, count: Any, outputs: Any, inner: Any) -> None:
+        place, tiles = relay.place(links, parts, 1), cb.cdiv(len(x), tiling.tile)
+        # Neighbouring units take neighbouring elements, so what a plane keeps is one dense store.
+        mine = Strips(items, 1, cb.PLANE_DIM, cb.UNIT_POS)
 
-        def pack(start: Any, kept: Any) -> Any:
-            strips = mine.load(x, start, len(x) - start >= step)
-            for indices, strip in zip(mine.indices(start), strips, strict=True):
-                pairs = list(zip(indices, strip, strict=True))
-                keeps = [bool(function(value)) & (i < len(x)) for i, value in pairs]
-                lower, total = _count_in_plane(keeps)
-                slot, kept = kept + lower, kept + total
-                for keep, (i, value) in zip(keeps, pairs, strict=True):
-                    if role is not Role.TOTALS and keep:
-                        packed[slot & share - 1] = packed.dtype(i if gives_indices else value)
-                    slot += cb.i32(keep)
-            cb.sync_plane()  # Other units of the plane copy these items out.
-            return kept
+        def read(tile: Any) -> tuple[Any, Any]:
+            start = tile * tiling.tile
+            keeps: Any = cb.u32(0)
+            is_whole = len(x) - start >= tiling.tile
+            values = [value for (value,) in mine.load(x, start, is_whole)]
+            for k, value in enumerate(values):
+                keeps |= cb.u32(bool(function(value))) << k
+            if not is_whole:
+                present = sum(cb.i32(i < len(x)) for (i,) in mine.indices(start))
+                keeps &= (cb.u32(1) << present) - 1
+            kept = counter(cb.plane_sum(cb.i32(cb.count_ones(keeps))))
+            planes, total = scan_across_planes(add, kept, team)
+            return total, (after(add, planes, counter(0)), keeps, [] if gives_indices else values)
 
-        carry = relay.carry(links[0] if role is Role.CARRIED else None, part, counter)
-        first, end = relay.bounds(part, span, len(x))
-        for start in (first,) if role is Role.CHAINED else range(first, end, tile):
-            kept = cb.i32(0)
-            for done in range(0, share, step):
-                kept = pack(start + cb.PLANE_POS * share + done, kept)
-            lower, total = scan_across_planes(add, counter(kept), team)
-            if role is Role.CHAINED:
-                carry = look_back.look_back(add, total, links, (0, part, parts), team, relay.depth)
-            if role is not Role.TOTALS:
-                _unpack(
-                    packed, kept, after(add, joined(add, carry, lower), counter(0)), outputs, inner
-                )
-            carry = Prefix(True, after(add, carry, total))
-            if end - start > tile:
-                cb.sync_plane()  # The next tile is packed in the same place.
-        if cb.UNIT_POS == 0 and role is Role.TOTALS:
-            links[0, part] = carry.value
-        elif cb.UNIT_POS == 0 and part == parts - 1:
-            count[()] = carry.value
+        def write(tile: Any, before: Prefix, held: Any) -> None:
+            first, keeps, values = held
+            first = after(add, before, first)
+            indices = [i for (i,) in mine.indices(tile * tiling.tile)]
+            for k, item in enumerate(indices if gives_indices else values):
+                is_kept = keeps & 1 << k != 0
+                lower, total = _count_in_plane(is_kept)
+                slot, first = first + counter(lower), first + counter(total)
+                if is_kept & (slot >= 0) & (slot < len(outputs[0])):
+                    _write(outputs, slot, counter(item) if gives_indices else item, inner)
+            if tile == tiles - 1 and cb.UNIT_POS == cb.CUBE_DIM - 1:
+                count[()] = first
+
+        links = None if links is None else links[0]
+        blank = counter(0), (counter(0), cb.u32(0), [] if gives_indices else [x.dtype(0)] * items)
+        total = relay.run(add, links, place, tiles, read, write, blank)
+        if relay.role is Role.TOTALS and cb.UNIT_POS == 0:
+            links[place.part] = total
 
     return compact

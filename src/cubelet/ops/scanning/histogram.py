@@ -10,12 +10,12 @@ from typing import Any
 import cubelet as cb
 from cubelet.ir.types import F64, I32, I64, U32, U64, DType
 from cubelet.ops.plans import Plan, execute, widest
-from cubelet.ops.scanning.lines import Strips, read_count, zeroed_scratch
+from cubelet.ops.scanning.lines import Strips, read_count
 from cubelet.ops.teams import cube_dim, is_cpu, wanted_cubes
-from cubelet.runtime.tensor import Form, Tensor
+from cubelet.runtime.tensor import Form, Tensor, allocator, form_of
 
 _SHARED_BYTES, _HOST_SHARED_BYTES = 16_000, 1 << 15
-_ITEMS, _HOST_ITEMS = 16, 2
+_ITEMS, _HOST_ITEMS, _MOST_UNITS = 16, 2, 512
 _SHORTEST_HOST_SPAN = 1 << 16
 _NEGATIVE, _TOO_GREAT = U32.max, I32.max + 1
 
@@ -56,18 +56,15 @@ def _plan(x: Any, weights: Any, least: int) -> Plan:
         private = 0
     bins = max(least, private, 1)
 
-    units, items = cube_dim(device), _HOST_ITEMS if is_cpu(device) else _ITEMS
-    cubes = cb.cdiv(x.shape[0], _SHORTEST_HOST_SPAN if is_cpu(device) else units * items)
-    count = _kernel(private, items)[min(cubes, wanted_cubes(device)), units]
-    # Counts have their extent behind them, which saves a launch.
-    new_totals = zeroed_scratch(device, total, bins + (not is_weighted))
-    new_extent = zeroed_scratch(device, U32, 1)
-    convert = _convert.over(bins)
+    cubes, units, items = _shape_launch(device, x.shape[0])
+    count, clear = _kernel(private, items)[cubes, units], _clear.over(bins)
+    new_extent = allocator(device, U32, (1,))
+    # Counts of 32 bits go straight to the low halves of the result.
+    halves = form_of(device, total, (bins,), (dtype.itemsize // total.itemsize,), True)
 
     def run(x: Tensor, weights: Tensor | None, out: Tensor) -> int:
-        totals = new_totals()
-        count(x, weights, totals, extent := new_extent() if is_weighted else totals, bins)
-        convert(totals, out)
+        clear(out, extent := new_extent())
+        count(x, weights, Tensor(halves, out.address, out.buffer, out.owner), extent)
         needed = read_count(extent)
         if needed == _NEGATIVE:
             raise ValueError("bincount needs values that are not negative")
@@ -80,13 +77,25 @@ def _plan(x: Any, weights: Any, least: int) -> Plan:
     return Plan([((bins,), dtype)], run)
 
 
+def _shape_launch(device: cb.Device, length: int) -> tuple[int, int, int]:
+    """The cubes, their units, and the elements that a unit loads at once."""
+    usual, wanted = cube_dim(device), wanted_cubes(device)
+    if is_cpu(device):
+        return min(cb.cdiv(length, _SHORTEST_HOST_SPAN), wanted), usual, _HOST_ITEMS
+    # Cubes are large and few, as all add their counts to the same bins at the end.
+    units = min(cube_dim(device, largest=True), _MOST_UNITS)
+    return min(cb.cdiv(length, units * _ITEMS), wanted * usual // units), units, _ITEMS
+
+
 def _has_shared_atomics_of_64_bits(target: Any) -> bool:
     return target.language not in ("spirv", "wgsl") or "shared_atomic_64" in target.features
 
 
 @cb.kernel
-def _convert(totals: Any, out: Any) -> None:
-    out[cb.ABSOLUTE_POS] = out.dtype(totals[cb.ABSOLUTE_POS])
+def _clear(out: Any, extent: Any) -> None:
+    out[cb.ABSOLUTE_POS] = 0
+    if cb.ABSOLUTE_POS == 0:
+        extent[0] = 0
 
 
 @cb.func
@@ -100,7 +109,7 @@ def _extent(greatest: Any, dtype: DType) -> Any:
 @functools.cache
 def _kernel(private: int, items: int) -> cb.Kernel:
     @cb.kernel
-    def bincount(x: Any, weights: Any, totals: Any, extent: Any, bins: int) -> None:
+    def bincount(x: Any, weights: Any, totals: Any, extent: Any) -> None:
         unsigned, tile = cb.u64 if x.dtype.bits == 64 else cb.u32, cb.CUBE_DIM * items
         own = cb.shared(private, totals.dtype)
         for k in range(cb.UNIT_POS, private, cb.CUBE_DIM):
@@ -114,7 +123,7 @@ def _kernel(private: int, items: int) -> cb.Kernel:
             greatest[0] = max(greatest[0], value)
             if value < private:
                 cb.atomic_add(own, value, amount)
-            elif value < bins:
+            elif value < len(totals):
                 cb.atomic_add(totals, value, amount)
 
         tiles = cb.cdiv(len(x), tile)
@@ -126,7 +135,7 @@ def _kernel(private: int, items: int) -> cb.Kernel:
             if own[k] != 0:
                 cb.atomic_add(totals, k, own[k])
         needed = cb.plane_max(_extent(greatest[0], x.dtype))
-        if cb.plane_elect() and needed > cb.atomic_load(extent, len(extent) - 1):
-            cb.atomic_max(extent, len(extent) - 1, needed)
+        if cb.plane_elect() and needed > cb.atomic_load(extent, 0):
+            cb.atomic_max(extent, 0, needed)
 
     return bincount

@@ -101,11 +101,11 @@ def kernel_with(body: Any, *constants: Hashable) -> cb.Kernel:
 
 @cb.kernel
 def _clear(x: Any) -> None:
-    x[cb.ABSOLUTE_POS] = 0
+    x.flat[cb.ABSOLUTE_POS] = 0
 
 
-def zeroed_scratch(device: Device, dtype: DType, length: int) -> Callable[[], Tensor]:
-    new, clear = allocator(device, dtype, (length,)), _clear.over(length)
+def zeroed_scratch(device: Device, dtype: DType, shape: Shape) -> Callable[[], Tensor]:
+    new, clear = allocator(device, dtype, shape), _clear.over(math.prod(shape))
 
     def zeroed() -> Tensor:
         clear(tensor := new())
@@ -115,12 +115,12 @@ def zeroed_scratch(device: Device, dtype: DType, length: int) -> Callable[[], Te
 
 
 def read_count(tensor: Tensor) -> int:
-    """The last element of scratch integers, as unsigned. It costs half of what `item()` does."""
+    """The only element of a scratch tensor, as unsigned. It costs half of what `item()` does."""
     assert tensor.buffer is not None
     if hooks.launches.are_withheld:
         raise LaunchError("a graph cannot capture an op whose result's size depends on the data")
     device, word = tensor.device, bytearray(tensor.dtype.itemsize)
-    device.read(tensor.buffer, tensor.nbytes - len(word), memoryview(word))
+    device.read(tensor.buffer, 0, memoryview(word))
     device.faults.collect()
     return int.from_bytes(word, sys.byteorder)
 

@@ -1,4 +1,4 @@
-"""How a running total gets from one cube to the next."""
+"""How a running total gets from one tile of a line to the next."""
 
 from __future__ import annotations
 
@@ -6,50 +6,88 @@ import enum
 from typing import Any, NamedTuple
 
 import cubelet as cb
-from cubelet.ops.cube_scans import Prefix
-from cubelet.ops.scanning.look_back import take_ticket
+from cubelet.ops.cube_scans import Combiner, Prefix, Team, after
+from cubelet.ops.scanning.look_back import look_back
+from cubelet.ops.scanning.posts import draw_ticket, share_ticket
+from cubelet.ops.scanning.streaming import Read, Write, stream
 
 
 class Role(enum.Enum):
-    """A cube takes a span of its lines, tile by tile."""
+    """A chain is the lines that a cube takes side by side. Each has `parts` cubes."""
 
     ALONE = enum.auto()
-    """The span is the whole line. There are no `links`."""
+    """There is one part, and no `links`."""
+    STREAMED = enum.auto()
+    """A cube takes whichever tile is next. `links` has a board for each line."""
     CHAINED = enum.auto()
-    """It looks back at the board in `links`. Only much in flight hides that wait, so a span of
-    several tiles is kept in shared memory meanwhile."""
+    """A cube takes one tile, and looks back at the board in `links`."""
     TOTALS = enum.auto()
-    """It writes only the span's total, to `links`."""
+    """A cube takes a span of tiles, and gives only its total, for `links`."""
     CARRIED = enum.auto()
-    """`links` has the scanned totals of the spans."""
+    """`links` has the scanned totals of those spans."""
+
+
+class Place(NamedTuple):
+    """Of a cube."""
+
+    group: Any
+    """Of lines."""
+    block: Any
+    """Of columns."""
+    chain: Any
+    part: Any
+    parts: Any
 
 
 class Relay(NamedTuple):
     role: Role
+    team: Team
     depth: int = 0
     """Of the tree that a chain looks back through."""
-    span: int = 0
-    """Of a chained cube. The other roles get theirs at run time."""
 
     @cb.func
-    def cube(self, links: Any) -> Any:
-        return take_ticket(links) if self.role is Role.CHAINED else cb.CUBE_POS
+    def place(self, links: Any, parts: Any, blocks: Any) -> Place:
+        cube, parts = cb.CUBE_POS, 1 if self.role is Role.ALONE else max(parts, 1)
+        if self.role is Role.STREAMED:  # The cubes that start first cover all lines.
+            return Place(cube % len(links), 0, 0, 0, parts)
+        if self.role is Role.CHAINED:
+            cube = share_ticket(draw_ticket(links), cb.CUBE_COUNT - 1)
+        rest, block = divmod(cube, blocks)
+        group, part = divmod(rest, parts)
+        return Place(group, block, group * blocks + block, part, parts)
 
     @cb.func
-    def parts(self, span: Any, length: Any) -> Any:
-        """How many spans a line has."""
-        return 1 if self.role is Role.ALONE else cb.cdiv(length, self.span or span)
+    def run(
+        self,
+        function: Combiner,
+        links: Any,
+        place: Place,
+        tiles: Any,
+        read: Read,
+        write: Write,
+        blank: tuple[Any, Any],
+    ) -> Any:
+        """Reads and writes the cube's tiles, and in the role `TOTALS` gives their total.
 
-    @cb.func
-    def bounds(self, part: Any, span: Any, length: Any) -> tuple[Any, Any]:
-        if self.role is Role.ALONE:
-            return 0, length
-        first = part * (self.span or span)
-        return first, min(first + (self.span or span), length)
-
-    @cb.func
-    def carry(self, totals: Any, part: Any, dtype: Any) -> Prefix:
-        """What is known to come before a span, given the line's scanned `totals`."""
-        if self.role is Role.CARRIED:
-            return Prefix(part > 0, totals.get(part - 1, dtype(0)))
-        return Prefix(False, dtype(0))
+        `links` are those of the unit's line, and `blank` is like what `read` gives.
+        """
+        role, part, total = self.role, place.part, blank[0]
+        if role is Role.STREAMED:
+            stream(function, links, tiles, read, write, blank)
+        elif role is Role.CHAINED:
+            total, held = read(part)
+            where = (place.chain, part, tiles)
+            write(part, look_back(function, total, links, where, self.team, self.depth), held)
+        else:
+            carry, span = Prefix(False, total), cb.cdiv(tiles, place.parts)
+            if role is Role.CARRIED:
+                carry = Prefix(part > 0, links.get(part - 1, total))
+            for tile in range(part * span, min(part * span + span, tiles)):
+                total, held = read(tile)
+                if role is not Role.TOTALS:
+                    write(tile, carry, held)
+                carry = Prefix(True, after(function, carry, total))
+                if cb.target().language == "llvm" and cb.CUBE_DIM > cb.PLANE_DIM:
+                    cb.sync_cube()  # Makes the thread finish these rows before it starts the next.
+            total = carry.value
+        return total

@@ -22,7 +22,7 @@ from cubelet.ops.cube_scans import (
     scan_within_plane,
 )
 from cubelet.ops.plans import Plan, dense_form, execute, stable, widest
-from cubelet.ops.scanning import look_back
+from cubelet.ops.scanning import look_back, streaming
 from cubelet.ops.scanning.lines import (
     Strips,
     as_axis,
@@ -30,14 +30,20 @@ from cubelet.ops.scanning.lines import (
     split_at,
     zeroed_scratch,
 )
+from cubelet.ops.scanning.posts import may_wait
 from cubelet.ops.scanning.relays import Relay, Role
-from cubelet.ops.teams import ACCESS_BYTES, cube_dim, is_cpu, power_of_two, wanted_cubes
+from cubelet.ops.teams import (
+    cube_dim,
+    is_cpu,
+    multiprocessors,
+    power_of_two,
+    wanted_cubes,
+)
 from cubelet.runtime.device import Device
 from cubelet.runtime.strides import Shape
 from cubelet.runtime.tensor import Form, Tensor, allocator, element_type
 
 _UNIT_BYTES = 128
-_HELD_BYTES = 64 << 10
 _HOST_ITEMS = 4
 _COLUMNS, _HOST_COLUMNS = 32, 512
 _SHORTEST_SHARED_RUN = 8
@@ -98,18 +104,13 @@ class Tiling(NamedTuple):
         return self.team.size * self.items
 
 
-def holds_spans(device: Device) -> bool:
-    """Whether several cubes can each keep a chained span in a multiprocessor's shared memory."""
-    return device.limits.max_shared_bytes >= 3 * _HELD_BYTES and look_back.is_available(device)
-
-
 def tiling_for(device: Device, lines: int, length: int, columns: int, dtype: DType) -> Tiling:
     items, most_columns = _UNIT_BYTES // max(dtype.itemsize, 4), _COLUMNS
     most_units = cube_dim(device)
     is_small = lines * length * columns < wanted_cubes(device) * most_units * items // 4
     if is_cpu(device):
         items, most_columns = _HOST_ITEMS, _HOST_COLUMNS
-    elif is_small or (columns == 1 and holds_spans(device)):
+    elif is_small:
         items //= 2
     across = min(power_of_two(columns), most_columns)
     along = min(power_of_two(cb.cdiv(length, 4)), max(most_units // across, 1))
@@ -126,54 +127,55 @@ def scan_launch(
     running = dtype.register if dtype.is_float else dtype
     tiling = tiling_for(device, lines, length, columns, running)
     kernel = functools.partial(_scan_kernel, function, dtype, running, tiling)
-    return relayed_launch(kernel, function, running, running, tiling, device, shape)
+    return relayed_launch(kernel, function, running, tiling, device, shape)
 
 
 def relayed_launch(
     kernel: Callable[[Relay], cb.Kernel],
     function: Combiner,
     dtype: DType,
-    kept: DType,
     tiling: Tiling,
     device: Device,
     shape: Shape,
-    may_chain: bool = True,
 ) -> Callable[..., None]:
-    """Launches kernels of `(links, span, *tensors)` that keep running totals of `dtype` along
-    axis 1 of `shape`, in the roles that suit the device. A chained one holds `kept` elements."""
-    lines, length, columns = (*shape, 1)[:3]
-    chains = cb.cdiv(lines, tiling.lines) * cb.cdiv(columns, tiling.team.stride)
+    """Launches kernels of `(links, parts, *tensors)` that keep running totals of `dtype` along
+    axis 1 of `shape`, in the roles that suit the device."""
+    (lines, length, columns), team = (*shape, 1)[:3], tiling.team
+    chains = cb.cdiv(lines, tiling.lines) * cb.cdiv(columns, team.stride)
     tiles = cb.cdiv(length, tiling.tile)
+
+    def launch_as(role: Role, parts: int, depth: int = 0) -> Callable[..., None]:
+        return kernel(Relay(role, team, depth))[chains * parts, tiling.units]
+
     is_short = tiles <= (_HOST_TILES_OF_A_LAUNCH if is_cpu(device) else _TILES_OF_A_LAUNCH)
     if is_short or 4 * chains >= 3 * wanted_cubes(device):
-        return functools.partial(kernel(Relay(Role.ALONE))[chains, tiling.units], None, None)
+        return functools.partial(launch_as(Role.ALONE, 1), None, None)
 
-    if may_chain and look_back.is_available(device):
-        span = _HELD_BYTES // (tiling.lines * max(kept.itemsize, 4))
-        is_long = length >= span and 4 * chains * length >= span * wanted_cubes(device)
-        if not (is_long and columns == 1 and holds_spans(device)):
-            span = tiling.tile
-        parts = cb.cdiv(length, span)
-        relay = Relay(Role.CHAINED, look_back.depth_of(parts, tiling.team), span)
-        chained = kernel(relay)[chains * parts, tiling.units]
-        words = look_back.board_length(chains, parts, tiling.team, dtype)
-        new_board = zeroed_scratch(device, U64, words)
-        return lambda *tensors: chained(new_board(), None, *tensors)
+    if may_wait(device) and columns == 1:
+        cubes = streaming.CUBES_OF_A_MULTIPROCESSOR * multiprocessors(device)
+        parts = min(tiles, cb.cdiv(cubes, chains))
+        waiting = launch_as(Role.STREAMED, parts)
+        new_boards = zeroed_scratch(device, U64, (chains, streaming.board_length(tiles, dtype)))
+        return lambda *tensors: waiting(new_boards(), parts, *tensors)
+    if may_wait(device):
+        waiting = launch_as(Role.CHAINED, tiles, look_back.depth_of(tiles, team))
+        words = look_back.board_length(chains, tiles, team, dtype)
+        new_board = zeroed_scratch(device, U64, (words,))
+        return lambda *tensors: waiting(new_board(), tiles, *tensors)
 
     # Spans are few enough that one cube scans a line's totals.
-    spans = wanted_cubes(device) if is_cpu(device) else tiling.tile * _TILES_OF_A_LAUNCH
-    span = cb.cdiv(tiles, spans) * tiling.tile
-    totals_shape = (lines, cb.cdiv(length, span), *shape[2:])
-    grid = chains * totals_shape[1], tiling.units
-    total, finish = kernel(Relay(Role.TOTALS))[grid], kernel(Relay(Role.CARRIED))[grid]
+    most = wanted_cubes(device) if is_cpu(device) else tiling.tile * _TILES_OF_A_LAUNCH
+    parts = cb.cdiv(tiles, cb.cdiv(tiles, most))
+    total, finish = launch_as(Role.TOTALS, parts), launch_as(Role.CARRIED, parts)
+    totals_shape = (lines, parts, *shape[2:])
     new_totals = allocator(device, dtype, totals_shape)
     scan_totals = scan_launch(function, device, totals_shape, dtype)
 
     def launch(*tensors: Any) -> None:
         totals, carries = new_totals(), new_totals()
-        total(totals, span, *tensors)
+        total(totals, parts, *tensors)
         scan_totals(totals, carries)
-        finish(carries, span, *tensors)
+        finish(carries, parts, *tensors)
 
     return launch
 
@@ -198,46 +200,18 @@ def _all_after(function: Combiner, prefixes: list[Any], strips: list[list[Any]])
     return [[after(function, prefix, value) for value in strip] for prefix, strip in pairs]
 
 
-class _Held:
-    """Each unit's items of several tiles, in shared memory."""
-
-    def __init__(self, tiles: int, items: int, dtype: DType) -> None:
-        self._tiles, self._width = tiles, min(ACCESS_BYTES // dtype.itemsize, items)
-        self._count = items // self._width
-        shape = (tiles, self._count, cb.CUBE_DIM * self._width)
-        self._vectors = cb.shared(shape, dtype, ACCESS_BYTES).vectorized(self._width)
-
-    @cb.func
-    def put(self, tile: Any, strips: list[list[Any]]) -> None:
-        values, own = [v for strip in strips for v in strip], self._own(tile)
-        for k in cb.unroll(range(self._count)):
-            own[k] = cb.vec(*values[k * self._width : (k + 1) * self._width])
-
-    @cb.func
-    def get(self, tile: Any, run: int) -> list[list[Any]]:
-        values = [v for k in range(self._count) for v in self._own(tile)[k]]
-        return [values[k : k + run] for k in range(0, len(values), run)]
-
-    @cb.func
-    def _own(self, tile: Any) -> Any:
-        return self._vectors[cb.clamp(tile, 0, self._tiles - 1), :, cb.UNIT_POS]
-
-
 @functools.lru_cache(maxsize=1024)
 def _scan_kernel(
     function: Combiner, dtype: DType, running: DType, tiling: Tiling, relay: Relay
 ) -> cb.Kernel:
-    team, tile, role = tiling.team, tiling.tile, relay.role
+    team, role = tiling.team, relay.role
 
     @cb.kernel
-    def scan(links: Any, span: Any, x: Any, out: Any) -> None:
+    def scan(links: Any, parts: Any, x: Any, out: Any) -> None:
         length, columns = x.shape[1], x.shape[2] if x.ndim == 3 else 1
-        parts = relay.parts(span, length)
-        blocks = cb.cdiv(columns, team.stride)
-        rest, block = divmod(relay.cube(links), blocks)
-        group, part = divmod(rest, parts)
-        row = group * tiling.lines + cb.UNIT_POS // (team.size * team.stride)
-        column = block * team.stride + cb.UNIT_POS % team.stride
+        place = relay.place(links, parts, cb.cdiv(columns, team.stride))
+        row = place.group * tiling.lines + cb.UNIT_POS // (team.size * team.stride)
+        column = place.block * team.stride + cb.UNIT_POS % team.stride
         is_inside = row < len(x) and column < columns
 
         def line_of(tensor: Any) -> Any:
@@ -250,40 +224,28 @@ def _scan_kernel(
         else:
             run = min(target.vector_width, tiling.items)
         mine = Strips(tiling.items, run, lanes_of(team), position_in(team))
-        carry = relay.carry(line_of(links) if role is Role.CARRIED else None, part, running)
-        first, end = relay.bounds(part, span, length)
-        held = _Held(relay.span // tile, tiling.items, running) if relay.span > tile else None
 
-        def earlier_parts(total: Any) -> Any:
-            place = (group * blocks + block, part, parts)
-            return look_back.look_back(function, total, links, place, team, relay.depth)
-
-        for start in (first,) if relay.span == tile else range(first, end, tile):
-            is_whole = length - start >= tile
-            strips = [
-                [running(dtype(v)) for v in strip] for strip in mine.load(source, start, is_whole)
-            ]
+        def read(tile: Any) -> tuple[Any, Any]:
+            start = tile * tiling.tile
+            loaded = mine.load(source, start, length - start >= tiling.tile)
+            strips = [[running(dtype(value)) for value in strip] for strip in loaded]
             prefixes, total = _scan_strips(function, strips, team)
             planes, total = scan_across_planes(function, total, team)
-            if relay.span == tile:
-                carry = earlier_parts(total)
-            before = joined(function, carry, planes)
-            strips = _all_after(function, [joined(function, before, p) for p in prefixes], strips)
-            if held is not None:
-                held.put((start - first) // tile, strips)
-            elif role is not Role.TOTALS and is_inside:
-                mine.store(target, start, is_whole, strips)
-            carry = Prefix(True, after(function, carry, total))
-            if cb.target().language == "llvm" and cb.CUBE_DIM > cb.PLANE_DIM:
-                cb.sync_cube()  # Makes the thread finish these rows before it starts the next.
+            prefixes = [joined(function, planes, prefix) for prefix in prefixes]
+            return total, _all_after(function, prefixes, strips)
 
+        def write(tile: Any, before: Prefix, strips: Any) -> None:
+            start, strips = tile * tiling.tile, _all_after(function, [before] * len(strips), strips)
+            if is_inside:
+                mine.store(target, start, length - start >= tiling.tile, strips)
+
+        if role is Role.STREAMED:
+            links = links[place.group]
+        elif role in (Role.TOTALS, Role.CARRIED):
+            links = line_of(links)
+        blank = running(0), [[running(0)] * run for _ in range(tiling.items // run)]
+        total = relay.run(function, links, place, cb.cdiv(length, tiling.tile), read, write, blank)
         if role is Role.TOTALS and is_inside and position_in(team) == 0:
-            line_of(links)[part] = carry.value
-        if held is not None:
-            before = earlier_parts(carry.value)
-            for start in range(first, end if is_inside else first, tile):
-                strips = held.get((start - first) // tile, run)
-                strips = _all_after(function, [before] * len(strips), strips)
-                mine.store(target, start, length - start >= tile, strips)
+            links[place.part] = total
 
     return scan

@@ -32,7 +32,7 @@ Sorter = Callable[[Tensor, Tensor | None, Tensor | None, Tensor | None], None]
 
 _LONGEST_COUNTED, _LONGEST_HOST_COUNTED = 64, 128
 _MOST_PLANES = 8
-_TILE_BYTES, _HOST_TILE = 32 << 10, 1 << 16
+_TILE_BYTES, _SCARCE_TILE_BYTES, _HOST_TILE = 32 << 10, 8 << 10, 1 << 16
 _LONGEST_IN_CUBE = 8192
 # Up to here, it costs each cube less to sum the counts itself than a launch does.
 _MOST_TILES_UNSUMMED = 64
@@ -133,7 +133,9 @@ def _sorter_in_passes(
         kernel, scatter_units = kernel_with(kernels.scatter_serially, order, tile), 1
     else:
         item_bytes = max(bits.itemsize, 4) + counter.itemsize * has_indices
-        most = _TILE_BYTES * (1 + has_indices)
+        # Where shared memory is scarce, a large tile leaves room for one cube in a multiprocessor.
+        is_scarce = device.limits.max_shared_bytes < 3 * _TILE_BYTES
+        most = _SCARCE_TILE_BYTES if is_scarce else _TILE_BYTES * (1 + has_indices)
         tile = 1 << (min(most, room) // item_bytes).bit_length() - 1
         batch = min(_BATCH, tile // units)
         kernel, scatter_units = kernel_with(kernels.scatter_tile, order, tile, batch), units

@@ -84,7 +84,7 @@ class Adapter:
         if info.backendType == lib.WGPUBackendType_Vulkan:
             features.add("component_stores")
             if info.vendorID == _NVIDIA:
-                features.add("fused_fma")
+                features |= {"fused_fma", "started_cubes_run"}
         dtypes = {dtype for dtype in STORAGE_TYPES if dtype.bits <= 32}
         if "i64" in self.features:
             dtypes |= {I64, U64, F64} if "f64" in self.features else {I64, U64}
