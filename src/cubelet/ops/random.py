@@ -16,9 +16,11 @@ from typing import Any
 import cubelet as cb
 from cubelet.frontend.context import active
 from cubelet.lang.maths.coefficients import LOG
+from cubelet.ops.plans import dense_form
 from cubelet.ops.teams import is_cpu
 from cubelet.runtime.creation import DeviceLike
-from cubelet.runtime.tensor import element_type
+from cubelet.runtime.strides import as_shape
+from cubelet.runtime.tensor import Tensor, element_type
 
 _ROUNDS = 10
 _MULTIPLIERS = (0xD2511F53, 0xCD9E8D57)
@@ -75,6 +77,8 @@ def philox(counter: Sequence[Any], key: Sequence[Any]) -> tuple[Any, Any, Any, A
 
 @cb.func
 def _product(word: Any, multiplier: int) -> tuple[Any, Any]:
+    if cb.target().language == "wgsl" and cb.u64 in cb.target().dtypes:
+        return _halves(cb.u64(word) * multiplier)[::-1]  # One product, where `mul_hi` makes two.
     return cb.mul_hi(word, cb.u32(multiplier)), word * multiplier
 
 
@@ -157,16 +161,10 @@ def _element(draw: Draw, index: Any, seed: Any, dtype: Any) -> Any:
 def _fill_kernel(draw: Draw, is_once: bool) -> cb.Kernel:
     @cb.kernel
     def fill_with_random(out: cb.Tensor, low: cb.u32, high: cb.u32, units: int) -> None:
-        length = _block_length(out.dtype)
-        whole, first = len(out) // length, cb.ABSOLUTE_POS
-        for block in (first,) if is_once else range(first, whole + 1, max(units, 1)):
-            values = draw(philox((*_halves(block), 0, 0), (low, high)), out.dtype)
-            if block < whole:
-                out.vectorized(length)[block] = cb.vec(*values)
-            else:
-                for k, value in enumerate(values[:-1]):
-                    if block * length + k < len(out):
-                        out[block * length + k] = value
+        blocks, first = out.vectorized(_block_length(out.dtype)), cb.ABSOLUTE_POS
+        for block in (first,) if is_once else range(first, len(blocks), max(units, 1)):
+            words = philox((*_halves(block), 0, 0), (low, high))
+            blocks[block] = cb.vec(*draw(words, out.dtype))
 
     return fill_with_random
 
@@ -175,10 +173,10 @@ def _tensor(draw: Draw, shape: Any, seed: Any, dtype: Any, device: DeviceLike) -
     seed = int.from_bytes(os.urandom(8)) if seed is None else operator.index(seed)
     if not 0 <= seed < 2**64:
         raise ValueError(f"a seed is from 0 to 2**64 - 1, not {seed}")
-    out = cb.empty(shape, _float_type(dtype), device)
-    line = out if out.ndim == 1 else out.reshape(out.size)
-    blocks = cb.cdiv(len(line), _block_length(out.dtype))
-    is_once = blocks < _BLOCKS_OF_A_UNIT * _FEWEST_UNITS or is_cpu(out.device)
+    lengths, element = as_shape(shape), _float_type(dtype)
+    blocks = cb.cdiv(math.prod(lengths), _block_length(element))
+    line = cb.empty(blocks * _block_length(element), element, device)  # Whole blocks.
+    is_once = blocks < _BLOCKS_OF_A_UNIT * _FEWEST_UNITS or is_cpu(line.device)
     units = blocks if is_once else cb.cdiv(blocks, _BLOCKS_OF_A_UNIT * 256) * 256
     _fill_kernel(draw, is_once).over(units)(line, seed & 0xFFFFFFFF, seed >> 32, units)
-    return out
+    return Tensor(dense_form(line.device, element, lengths), line.address, line.buffer, line.owner)
