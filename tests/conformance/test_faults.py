@@ -6,6 +6,7 @@ from numpy.testing import assert_array_equal
 
 import cubelet as cb
 from tests.conformance.support import run
+from tests.environment import device_names
 
 
 def fault(kind, launch, device, *args):
@@ -251,6 +252,20 @@ def test_a_fault_stops_a_while_loop_that_would_never_end(device):
     x[39] = 1
     run(seek[1, 32], device, x, out)
     assert out.tolist() == [20] * 21 + [39] * 11
+
+
+@pytest.mark.parametrize("device", [n for n in device_names() if "check" not in n], indirect=True)
+def test_a_fault_ends_nested_waits_for_the_unit_that_has_it(device):
+    @cb.kernel
+    def hand_over(flags, where):
+        if cb.CUBE_POS == 0:
+            cb.atomic_store(flags, where[0], 1)
+        else:
+            while cb.atomic_load(flags, 1) == 0:
+                while cb.atomic_load(flags, 0) == 0:
+                    pass
+
+    fault(IndexError, hand_over[2, 1], device, np.zeros(2, np.int32), integers(2))
 
 
 def test_a_range_with_a_step_of_zero(device):

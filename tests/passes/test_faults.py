@@ -5,6 +5,7 @@ from cubelet.errors import AssertionFault
 from cubelet.ir import ops, status
 from cubelet.ir.core import Memory, Report
 from cubelet.ir.types import BOOL, F32, F64, I32, I64, U32
+from cubelet.passes import faults
 from cubelet.passes.faults import lower_faults
 from cubelet.passes.uniformity import check_barriers
 from tests.passes.support import Launch, Sketch, count_ops, tensor
@@ -81,7 +82,8 @@ def waiting_for_the_faulted_unit(s):
     "loop",
     [endless_with_a_barrier, endless_before_barriers_that_it_counts, waiting_for_the_faulted_unit],
 )
-def test_one_units_fault_ends_loops_and_all_units_meet_at_the_barriers(loop):
+def test_one_units_fault_ends_loops_and_all_units_meet_at_the_barriers(loop, monkeypatch):
+    monkeypatch.setattr(faults, "_PERIOD_ACROSS_A_BUS", 512)  # The interpreter is slow.
     s = Sketch(cube_dim=(2, 1, 1))
     s.emit(ops.CHECK, s.ne(s.unit(), 0), attr=Report(AssertionFault, "failed"))
     loop(s)

@@ -57,6 +57,8 @@ class Signature:
     cluster_dim: tuple[int, int, int] = (1, 1, 1)
     checked: bool = True
     fast_math: bool = False
+    orders_tensors: bool = True
+    """Barriers order accesses to tensors, and not only those to shared memory."""
 
     @property
     def units_per_cube(self) -> int:

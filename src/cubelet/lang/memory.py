@@ -60,6 +60,11 @@ def _barrier(name: str, code: OpCode) -> None:
     current().builder.emit(code)
 
 
+def _require_ordered_tensors(name: str) -> None:
+    if not current().kernel.signature.orders_tensors:
+        raise CompileError(f"`cb.{name}()` cannot stand in a kernel with `orders_tensors=False`")
+
+
 def sync_cube() -> None:
     """Waits for every unit of the cube, and orders their shared and tensor accesses."""
     _barrier("sync_cube", ops.SYNC_CUBE)
@@ -67,6 +72,7 @@ def sync_cube() -> None:
 
 def sync_storage() -> None:
     """Waits for every unit of the cube, and orders their tensor accesses."""
+    _require_ordered_tensors("sync_storage")
     _barrier("sync_storage", ops.SYNC_CUBE)
 
 
@@ -82,6 +88,7 @@ def fence() -> None:
             "`cb.fence()` needs a device on which cubes may wait for each other",
             hint="test `dev.limits.forward_progress`, or use a second launch",
         )
+    _require_ordered_tensors("fence")
     current().builder.emit(ops.FENCE)
 
 

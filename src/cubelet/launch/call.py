@@ -30,6 +30,7 @@ class Options(NamedTuple):
     checked: bool = True
     fast_math: bool = False
     cluster_dim: Grid = (1, 1, 1)
+    orders_tensors: bool = True
 
 
 def axes_of(value: Any, name: str, least: int) -> tuple[int, ...]:
@@ -136,6 +137,7 @@ class Call:
             cluster_dim=options.cluster_dim,
             checked=options.checked,
             fast_math=options.fast_math,
+            orders_tensors=options.orders_tensors,
         )
 
     def _describe(self, position: int, group: int, target: Target) -> TensorArgument:

@@ -212,7 +212,11 @@ class Kernel:
 def kernel(function: Callable[..., Any], /) -> Kernel: ...
 @overload
 def kernel(
-    *, checked: bool = True, fast_math: bool = False, cluster_dim: int | tuple[int, ...] = 1
+    *,
+    checked: bool = True,
+    fast_math: bool = False,
+    cluster_dim: int | tuple[int, ...] = 1,
+    orders_tensors: bool = True,
 ) -> Callable[[Callable[..., Any]], Kernel]: ...
 @overload
 def kernel(
@@ -222,6 +226,7 @@ def kernel(
     checked: bool = True,
     fast_math: bool = False,
     cluster_dim: int | tuple[int, ...] = 1,
+    orders_tensors: bool = True,
 ) -> Kernel: ...
 def kernel(
     function: Callable[..., Any] | None = None,
@@ -230,14 +235,16 @@ def kernel(
     checked: bool = True,
     fast_math: bool = False,
     cluster_dim: int | tuple[int, ...] = 1,
+    orders_tensors: bool = True,
 ) -> Any:
     """Makes a function a kernel, compiled at its first launch for each kind of arguments.
 
     `checked=False` drops the fault checks. `fast_math=True` allows approximations, reassociation
-    and packed 16-bit arithmetic. `cluster_dim` groups cubes where the device can.
+    and packed 16-bit arithmetic. `cluster_dim` groups cubes where the device can. With
+    `orders_tensors=False`, barriers order only shared memory, which makes them cheaper on `wgpu`.
     """
     cluster = padded(axes_of(cluster_dim, "cluster_dim", 1))
-    options = Options(bool(checked), bool(fast_math), cluster)
+    options = Options(bool(checked), bool(fast_math), cluster, bool(orders_tensors))
 
     def make(function: Any, caller: FrameType) -> Kernel:
         if not isinstance(function, FunctionType):

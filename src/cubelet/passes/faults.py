@@ -20,8 +20,10 @@ from cubelet.passes.uniformity import Uniformity, check_barriers
 
 # A `while` loop that must ask other units about faults does so once in this many passes.
 _POLL_PERIOD = 256
+# A GPU's status words may lie across a bus, which all its waiting units would jam.
+_PERIOD_ACROSS_A_BUS = 1 << 16
 _WAITING_OPS = ops.ATOMICS - {ops.ATOMIC_STORE} | {TEST_BARRIER}
-# In place of a site: the unit has learnt of another's fault, and waits at no more barriers.
+# In place of a site: the unit has learnt of another's fault, and waits no more.
 _GAVE_UP = U32.max
 
 
@@ -130,7 +132,7 @@ class _LowerFaults(Rewriter):
         return self.builder.with_const(ops.NE, self._access(ops.LOAD, self._note, 0), 0)
 
     def _has_own_fault(self) -> Op:
-        if not any(map(_is_barrier_wait, self.stoppable)):
+        if not self._has_waiters:
             return self._has_faulted()
         b, site = self.builder, self._access(ops.LOAD, self._note, 0)
         return b.emit(ops.AND, self._has_faulted(), b.with_const(ops.NE, site, _GAVE_UP))
@@ -211,25 +213,35 @@ class _LowerFaults(Rewriter):
             self._passes = params[own:]
             passes = [b.with_const(ops.ADD, count, 1) for count in self._passes]
             if polls:
-                is_due = b.with_const(ops.EQ, b.with_const(ops.REM, passes[0], _POLL_PERIOD), 0)
-                (stop,) = b.if_(is_due, lambda: [self._must_stop(loop)], lambda: [b.false])
+                is_due = self._is_multiple(passes[0], _POLL_PERIOD)
+                (stop,) = b.if_(is_due, lambda: [self._must_stop(loop, *passes)], lambda: [b.false])
             else:
                 stop = self._must_stop(loop)
             if _is_barrier_wait(loop):
-                has_faulted = self._has_faulted()
-                gives_up = b.emit(ops.AND, stop, b.not_(has_faulted))
-                self._access(ops.STORE, self._note, 0, _GAVE_UP, guard=gives_up)
-                stop = b.emit(ops.OR, stop, has_faulted)
+                stop = self._give_up_if(stop)
             b.emit(ops.BREAK_IF, stop, *params)
             return [*self.inline(region, params[:own]), *passes]
 
         return b.loop([*initial, b.const(0, U32)] if polls else initial, body)[:own]
 
-    def _must_stop(self, loop: Op) -> Op:
+    def _is_multiple(self, count: Op, period: int) -> Op:
+        return self.builder.with_const(ops.EQ, self.builder.with_const(ops.REM, count, period), 0)
+
+    def _give_up_if(self, condition: Op) -> Op:
+        """Makes the unit's later loops stop too. Gives whether it has faulted or given up."""
+        b, has_faulted = self.builder, self._has_faulted()
+        gives_up = b.emit(ops.AND, condition, b.not_(has_faulted))
+        self._access(ops.STORE, self._note, 0, _GAVE_UP, guard=gives_up)
+        return b.emit(ops.OR, condition, has_faulted)
+
+    def _must_stop(self, loop: Op, passes: Op | None = None) -> Op:
         b, stop = self.builder, self._has_faulted()
-        if _waits(loop):
-            stopped = self._access(ops.ATOMIC_LOAD, self._status, status.STOPPED)
-            stop = b.emit(ops.OR, stop, b.emit(ops.EQ, stopped, b.not_(self._program)))
+        if passes is not None and _waits(loop):
+            # A wait at a barrier object sleeps in each pass, so it asks seldom enough.
+            is_near = self.kernel.target.language == "llvm" or _is_barrier_wait(loop)
+            asks = None if is_near else self._is_multiple(passes, _PERIOD_ACROSS_A_BUS)
+            stopped = self._access(ops.ATOMIC_LOAD, self._status, status.STOPPED, guard=asks)
+            stop = self._give_up_if(b.emit(ops.EQ, stopped, b.not_(self._program)))
         if loop in self._left_together:
             self._access(ops.STORE, self._vote, 0, 0)
             b.emit(ops.SYNC_CUBE)

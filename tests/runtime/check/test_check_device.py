@@ -92,6 +92,23 @@ def test_sync_plane_orders_only_the_units_that_meet():
     report(pass_along[1, 4], x, 3)
 
 
+def test_barriers_may_order_only_shared_memory():
+    def reverse(x, in_shared: cb.Comptime[bool]):
+        cells = cb.shared(8, cb.i32) if in_shared else x[8:]
+        cells[cb.UNIT_POS] = cb.UNIT_POS
+        cb.sync_cube()
+        x[cb.UNIT_POS] = cells[7 - cb.UNIT_POS]
+
+    x, relaxed = zeros(16), cb.kernel(reverse, orders_tensors=False)
+    cb.kernel(reverse)[1, 8](zeros(16), False)
+    relaxed[1, 8](x, True)
+    assert_array_equal(x.numpy()[:8], np.arange(8)[::-1])
+    assert "orders_tensors" in report(relaxed[1, 8], x, False)
+    assert "storageBarrier" not in relaxed[1, 8].compile(x, False, target="wgsl").code
+    with pytest.raises(cb.CompileError, match="orders_tensors"):
+        cb.kernel(lambda x: cb.sync_storage(), orders_tensors=False)[1, 8](x)
+
+
 def test_a_race_through_an_alias():
     @cb.kernel
     def copy(source, target):

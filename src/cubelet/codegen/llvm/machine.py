@@ -53,7 +53,9 @@ def _prepared(text: str, machine: Any, optimise: bool, unroll: bool = False) -> 
         passes = llvm.create_new_module_pass_manager()
         passes.add_sroa_pass()
         passes.add_aggressive_dce_pass()
-        passes.add_sinking_pass()
+        # On a GPU it would sink several loads to their first uses, where they wait in turn.
+        if "nvptx" not in machine.triple:
+            passes.add_sinking_pass()
         if unroll:
             passes.add_loop_rotate_pass()
             passes.add_loop_unroll_pass()

@@ -35,7 +35,7 @@ class Emitter(Writer):
     def run(self) -> bytes:
         self._survey()
         for op in self.kernel.body.ops:
-            if not self.has_touched_tensors:
+            if self.kernel.signature.orders_tensors and not self.has_touched_tensors:
                 self.has_touched_tensors = any(map(_touches_tensor, Region(ops=[op]).walk()))
             self._emit(op)
         self.do(spv.OpReturn)

@@ -11,6 +11,8 @@ from cubelet.passes.pack_words import alias_group
 
 def barriers_ordering_storage(kernel: Kernel) -> set[Op]:
     """Those with accesses to one written buffer on both sides."""
+    if not kernel.signature.orders_tensors:
+        return set()
     barriers: dict[Op, int] = {}
     first: dict[object, int] = {}
     last: dict[object, int] = {}

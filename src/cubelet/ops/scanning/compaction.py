@@ -17,8 +17,6 @@ from cubelet.ops.scanning.relays import Relay, Role
 from cubelet.ops.scanning.scans import Tiling, relayed_launch, tiling_for
 from cubelet.runtime.tensor import Form, Tensor, allocator
 
-_MOST_ITEMS = 16
-
 
 def filter(function: Callable[[Any], Any], x: Any) -> Any:
     """The elements for which `function` is true, in C order, as an array of one axis."""
@@ -49,7 +47,7 @@ def _plan(x: Form, function: Callable[[Any], Any], gives_indices: bool) -> Plan:
         return Plan(results, lambda *tensors: 0)
     counter = I32 if size <= I32.max else I64
     usual = tiling_for(device, 1, size, 1, counter if gives_indices else x.dtype)
-    tiling = Tiling(1, Team(usual.units), min(usual.items, _MOST_ITEMS))
+    tiling = Tiling(1, Team(usual.units), usual.items)
     kernel = functools.partial(_kernel, function, gives_indices, counter, tiling)
     launch = relayed_launch(kernel, operator.add, counter, tiling, device, (1, size))
     flat, new_count = reshaper(x, (size,)), allocator(device, counter, ())
@@ -64,11 +62,12 @@ def _plan(x: Form, function: Callable[[Any], Any], gives_indices: bool) -> Plan:
 
 @cb.func
 def _write(outputs: tuple[Any, ...], place: Any, item: Any, inner: tuple[Any, ...]) -> None:
-    """Stores an element, or the coordinates of a flat index."""
+    """Stores an element, or the coordinates of a flat index. `place` counts earlier elements, so
+    it is in bounds."""
     for output, length in zip(outputs[:0:-1], inner[::-1], strict=True):
         item, coordinate = divmod(item, length)
-        output[place] = output.dtype(coordinate)
-    outputs[0][place] = outputs[0].dtype(item)
+        output.unchecked[place] = output.dtype(coordinate)
+    outputs[0].unchecked[place] = outputs[0].dtype(item)
 
 
 @cb.func
@@ -91,7 +90,7 @@ def _kernel(
 ) -> cb.Kernel:
     team, items, add = tiling.team, tiling.items, operator.add
 
-    @cb.kernel
+    @cb.kernel(orders_tensors=False)
     def compact(links: Any, parts: Any, x: Any, count: Any, outputs: Any, inner: Any) -> None:
         place, tiles = relay.place(links, parts, 1), cb.cdiv(len(x), tiling.tile)
         # Neighbouring units take neighbouring elements, so what a plane keeps is one dense store.
@@ -105,7 +104,7 @@ def _kernel(
             for k, value in enumerate(values):
                 keeps |= cb.u32(bool(function(value))) << k
             if not is_whole:
-                present = sum(cb.i32(i < len(x)) for (i,) in mine.indices(start))
+                present = cb.clamp(cb.cdiv(len(x) - start - mine.first_run, cb.PLANE_DIM), 0, items)
                 keeps &= (cb.u32(1) << present) - 1
             kept = counter(cb.plane_sum(cb.i32(cb.count_ones(keeps))))
             planes, total = scan_across_planes(add, kept, team)
@@ -119,7 +118,7 @@ def _kernel(
                 is_kept = keeps & 1 << k != 0
                 lower, total = _count_in_plane(is_kept)
                 slot, first = first + counter(lower), first + counter(total)
-                if is_kept & (slot >= 0) & (slot < len(outputs[0])):
+                if is_kept:
                     _write(outputs, slot, counter(item) if gives_indices else item, inner)
             if tile == tiles - 1 and cb.UNIT_POS == cb.CUBE_DIM - 1:
                 count[()] = first

@@ -32,7 +32,7 @@ def words_of(dtype: DType) -> int:
 def draw_ticket(board: Any) -> Any:
     """The last word numbers work as cubes take it, so that each waits only on those that are
     running. The first unit gets the number."""
-    return cb.i32(cb.atomic_add(board, len(board) - 1, 1)) if cb.UNIT_POS == 0 else cb.i32(0)
+    return cb.atomic_add(board, len(board) - 1, 1) if cb.UNIT_POS == 0 else cb.u64(0)
 
 
 @cb.func
@@ -40,32 +40,39 @@ def share_ticket(ticket: Any, last: Any) -> Any:
     """The first unit's, or `last` if that is less."""
     slot = cb.shared((), cb.i32)
     if cb.UNIT_POS == 0:
-        slot[()] = ticket
+        slot[()] = cb.i32(min(ticket, cb.u64(last)))
     return cb.clamp(cb.index(cb.uniform_load(slot)), 0, last)
 
 
 @cb.func
+def _places(board: Any, number: Any, dtype: Any) -> list[Any]:
+    # The clamp changes nothing, but spares the loops that wait a check.
+    words = words_of(dtype)
+    return [cb.clamp(number * words + word, 0, len(board) - 1) for word in range(words)]
+
+
+@cb.func
 def post(board: Any, number: Any, value: Any) -> None:
-    dtype, words = value.dtype, words_of(value.dtype)
+    dtype = value.dtype
     bits = value if dtype is cb.bool else cb.bitcast(value, integer_type(dtype.bits, signed=False))
-    for word in cb.unroll(range(words)):
+    for word, place in enumerate(_places(board, number, dtype)):
         posted = cb.u64(cb.u32(cb.u64(bits) >> 32 * word)) | _POSTED
-        cb.atomic_store(board, number * words + word, posted)
+        cb.atomic_store(board, place, posted)
 
 
 @cb.func
 def peek(board: Any, number: Any, is_needed: Any, dtype: Any) -> list[Any]:
     """The first try of `await_post`, so that several can be in flight."""
-    places = [number * words_of(dtype) + word for word in range(words_of(dtype))]
+    places = _places(board, number, dtype)
     return [cb.atomic_load(board, k) if is_needed else cb.u64(_POSTED) for k in places]
 
 
 @cb.func
 def await_post(board: Any, number: Any, seen: list[Any], dtype: Any) -> Any:
     bits: Any = cb.u64(0)
-    for word, posted in enumerate(seen):
+    for word, (place, posted) in enumerate(zip(_places(board, number, dtype), seen, strict=True)):
         while posted < _POSTED:
-            posted = cb.atomic_load(board, number * len(seen) + word)
+            posted = cb.atomic_load(board, place)
         bits |= cb.u64(cb.u32(posted)) << 32 * word
     if dtype is cb.bool:
         return bits != 0

@@ -206,7 +206,7 @@ def _scan_kernel(
 ) -> cb.Kernel:
     team, role = tiling.team, relay.role
 
-    @cb.kernel
+    @cb.kernel(orders_tensors=False)
     def scan(links: Any, parts: Any, x: Any, out: Any) -> None:
         length, columns = x.shape[1], x.shape[2] if x.ndim == 3 else 1
         place = relay.place(links, parts, cb.cdiv(columns, team.stride))

@@ -33,17 +33,15 @@ def board_length(tiles: int, dtype: DType) -> int:
 @cb.func
 def stream(function: Combiner, board: Any, tiles: Any, read: Read, write: Write, held: Any) -> None:
     """`held` is any values like those that `read` gives: the total, and what a unit holds."""
-    # A ticket is drawn a whole pass before it is needed.
-    tile = share_ticket(draw_ticket(board), tiles)
-    ticket, (running, held) = draw_ticket(board), held
+    tile, (running, held) = share_ticket(draw_ticket(board), tiles), held
     waiting, summed, filler = cb.index(-1), cb.index(0), running
     while waiting < tiles:
-        fresh = held
+        ticket, fresh = draw_ticket(board), held  # It arrives while the tile is read.
         if 0 <= tile < tiles:
             filler, fresh = read(tile)
             if cb.UNIT_POS == 0:
                 post(board, tile, filler)
-        following, ticket = share_ticket(ticket, tiles), draw_ticket(board)
+        following = share_ticket(ticket, tiles)
         if waiting >= 0:
             before, running = _catch_up(function, board, summed, waiting, running, filler)
             write(waiting, Prefix(waiting > 0, before), held)
@@ -63,9 +61,9 @@ def _catch_up(
     for first in range(max(summed, 0), tile, reach):
         left = tile - first
         offsets = [k * cb.CUBE_DIM + cb.UNIT_POS for k in range(_POSTS_OF_A_UNIT)]
-        seen = [peek(board, first + min(k, left - 1), k < left, dtype) for k in offsets]
+        seen = [peek(board, first + k, k < left, dtype) for k in offsets]
         for k, words in zip(offsets, seen, strict=True):
-            total = await_post(board, first + min(k, left - 1), words, dtype)
+            total = await_post(board, first + k, words, dtype)
             total = cb.select(k < left, total, filler)
             lower, _ = scan_within_plane(function, total, Team(cb.PLANE_DIM))
             if k == min(k | cb.PLANE_DIM - 1, left - 1):

@@ -37,6 +37,8 @@ def _race_fault(
     cube_dim, other = machine.ordering.cube_dim, race.other_op
     if unit // cube_dim != race.other_unit // cube_dim or other is op:
         hint = "give each unit elements of its own, or use atomics on both sides."
+    elif op.attr.space == "global" and not machine.kernel.signature.orders_tensors:
+        hint = "drop orders_tensors=False, and put cb.sync_cube() between the two accesses."
     else:
         hint = "put cb.sync_cube() between the two accesses."
     alias = "" if other.attr is op.attr else f" through {other.attr.name!r}"

@@ -17,7 +17,7 @@ from cubelet.ir.types import BOOL, I64, U32, U64, DType
 from cubelet.runtime.check import accesses, planes, tiles  # noqa: F401  (they register their ops)
 from cubelet.runtime.check.asynchrony import AsyncOrdering, takes_turns
 from cubelet.runtime.check.machine import Machine
-from cubelet.runtime.check.ordering import Array
+from cubelet.runtime.check.ordering import Array, Ordering
 from cubelet.runtime.check.races import History
 from cubelet.runtime.check.storage import Elements, Storage
 
@@ -61,6 +61,9 @@ class _Launch:
         fenced = any(op.code is ops.FENCE for op in kernel.body.walk())
         units = math.prod(self._counts) * self._cube_dim
         self._ordering = AsyncOrdering(self._cube_dim, kernel.plane_dim, units if fenced else 0)
+        self._tensor_ordering: Ordering = self._ordering
+        if not kernel.signature.orders_tensors:  # This one hears of no barrier.
+            self._tensor_ordering = Ordering(self._cube_dim, kernel.plane_dim, 0)
         self._histories: dict[tuple[Buffer | None, int], History] = {}
 
     def run(self) -> None:
@@ -68,7 +71,8 @@ class _Launch:
         in_turns = takes_turns(self._kernel)
         for first in range(0, cubes, step):
             units = np.arange(first * self._cube_dim, min(first + step, cubes) * self._cube_dim)
-            self._ordering.start_batch(first * self._cube_dim, len(units))
+            for ordering in {self._ordering, self._tensor_ordering}:
+                ordering.start_batch(first * self._cube_dim, len(units))
             memory = cache(partial(self._elements, len(units)))
             leaf = partial(self._leaf, units)
             machine = partial(Machine, self._kernel, self._ordering, memory, leaf)
@@ -107,7 +111,7 @@ class _Launch:
             tensor = self._tensor(memory)
             if memory.argument is not None and not memory.frozen:
                 key = (self._buffers[memory.argument], dtype.itemsize)
-                new = History(len(tensor.values), self._ordering)
+                new = History(len(tensor.values), self._tensor_ordering)
                 tensor.history = self._histories.setdefault(key, new)
             return tensor
         sharers = self._cube_dim if memory.space == "shared" else 1
