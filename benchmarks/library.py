@@ -127,9 +127,9 @@ def table(rows: Sequence[Row], stack: ExitStack) -> Iterator[Result]:
     workers = start_workers(rows, stack)
     preparing = [worker.submit(prepare_in_worker, *job) for job, worker in workers.items()]
     device = cb.device("cuda")
-    first_calls = {row.name: first_call(row) for row in rows}
     for future in preparing:
         future.result()
+    first_calls = {row.name: first_call(row) for row in rows}  # Once the cores are free.
 
     source, target = torch.randn(2, 128 * M, device="cuda")
     rate = 2 * source.nbytes / device_time(device, partial(target.copy_, source))

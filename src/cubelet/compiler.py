@@ -91,8 +91,8 @@ class Compiled:
 
 
 @contextlib.contextmanager
-def _collector_paused() -> Iterator[None]:
-    """Passes make many objects that soon die, and each full collection walks the whole heap."""
+def collector_paused() -> Iterator[None]:
+    """Compiling makes many objects that soon die, and each full collection walks the whole heap."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:
@@ -102,7 +102,7 @@ def _collector_paused() -> Iterator[None]:
             gc.enable()
 
 
-@_collector_paused()
+@collector_paused()
 def compile_kernel(kernel: Kernel, holds: Holds | None = None, optimise: bool = True) -> Compiled:
     """Lowers a traced kernel. `holds(v)` says whether `v >= 0` in the launch at hand; with it, the
     result is right only for launches that meet its kernel's `assumptions`."""

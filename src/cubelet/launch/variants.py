@@ -36,9 +36,11 @@ _FORMATS = {"i32": "I", "u32": "I", "i64": "Q", "u64": "Q", "f32": "f", "f64": "
 
 
 def trace_call(function: FunctionType, call: Call, signature: Signature, target: Target) -> Traced:
+    from cubelet.compiler import collector_paused
     from cubelet.frontend.trace import trace
 
-    return trace(function, signature, target, call.bound.assemble)
+    with collector_paused():
+        return trace(function, signature, target, call.bound.assemble)
 
 
 def compile_traced(traced: Traced, holds: Callable[[HostValue], bool] | None = None) -> Compiled:
