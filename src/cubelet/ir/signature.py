@@ -59,6 +59,8 @@ class Signature:
     fast_math: bool = False
     orders_tensors: bool = True
     """Barriers order accesses to tensors, and not only those to shared memory."""
+    resident_cubes: int = 1
+    """How many cubes a multiprocessor should have registers for."""
 
     @property
     def units_per_cube(self) -> int:

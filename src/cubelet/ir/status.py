@@ -5,6 +5,7 @@
 | `FLAGS`        | `FAULTED`, `PRINTED` and `DROPPED`: zero while there is nothing to read      |
 | `LOG_USED`     | The words of the log that units have asked for; it may pass `LOG_WORDS`      |
 | `STOPPED`      | The complement of a program that has faulted, which ends its waiting loops   |
+| `MAILBOX`      | Zero, or one more than a count that a kernel has sent to the host            |
 | `FAULT` and up | The record of the first fault                                                |
 | `LOG` and up   | One record for each printed line, up to the first that is zero               |
 
@@ -23,7 +24,7 @@ from cubelet.errors import KernelFault, Location
 from cubelet.ir.core import Kernel, Report
 from cubelet.ir.types import BOOL, DType
 
-FLAGS, LOG_USED, STOPPED, FAULT, LOG = 0, 1, 2, 4, 256
+FLAGS, LOG_USED, STOPPED, MAILBOX, FAULT, LOG = 0, 1, 2, 3, 4, 256
 FAULTED, PRINTED, DROPPED = 1, 2, 4
 RECORD_HEADER = 2
 STATUS_BYTES = 1 << 18

@@ -31,6 +31,7 @@ class Options(NamedTuple):
     fast_math: bool = False
     cluster_dim: Grid = (1, 1, 1)
     orders_tensors: bool = True
+    resident_cubes: int = 1
 
 
 def axes_of(value: Any, name: str, least: int) -> tuple[int, ...]:
@@ -138,6 +139,7 @@ class Call:
             checked=options.checked,
             fast_math=options.fast_math,
             orders_tensors=options.orders_tensors,
+            resident_cubes=options.resident_cubes,
         )
 
     def _describe(self, position: int, group: int, target: Target) -> TensorArgument:

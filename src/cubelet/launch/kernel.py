@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 import linecache
+import operator
 import re
 import sys
 import weakref
@@ -217,6 +218,7 @@ def kernel(
     fast_math: bool = False,
     cluster_dim: int | tuple[int, ...] = 1,
     orders_tensors: bool = True,
+    resident_cubes: int = 1,
 ) -> Callable[[Callable[..., Any]], Kernel]: ...
 @overload
 def kernel(
@@ -227,6 +229,7 @@ def kernel(
     fast_math: bool = False,
     cluster_dim: int | tuple[int, ...] = 1,
     orders_tensors: bool = True,
+    resident_cubes: int = 1,
 ) -> Kernel: ...
 def kernel(
     function: Callable[..., Any] | None = None,
@@ -236,15 +239,19 @@ def kernel(
     fast_math: bool = False,
     cluster_dim: int | tuple[int, ...] = 1,
     orders_tensors: bool = True,
+    resident_cubes: int = 1,
 ) -> Any:
     """Makes a function a kernel, compiled at its first launch for each kind of arguments.
 
     `checked=False` drops the fault checks. `fast_math=True` allows approximations, reassociation
     and packed 16-bit arithmetic. `cluster_dim` groups cubes where the device can. With
     `orders_tensors=False`, barriers order only shared memory, which makes them cheaper on `wgpu`.
+    `resident_cubes` makes `cuda` leave registers for that many cubes in a multiprocessor.
     """
     cluster = padded(axes_of(cluster_dim, "cluster_dim", 1))
-    options = Options(bool(checked), bool(fast_math), cluster, bool(orders_tensors))
+    if (resident := operator.index(resident_cubes)) < 1:
+        raise ValueError(f"resident_cubes must be at least 1, not {resident}")
+    options = Options(bool(checked), bool(fast_math), cluster, bool(orders_tensors), resident)
 
     def make(function: Any, caller: FrameType) -> Kernel:
         if not isinstance(function, FunctionType):

@@ -196,6 +196,9 @@ class Device(ABC):
         """Runs `work`, which queues launches, between two of the device's own timestamps.
         Returns a function that waits for them and gives the seconds in between."""
 
+    def flush(self) -> None:  # noqa: B027
+        """Starts the queued work, where a driver gathers it in batches."""
+
     def share_with(self, stream: int | None) -> None:
         """Puts all queued work before what a DLPack consumer does next on `stream`."""
         self.wait()

@@ -46,6 +46,10 @@ def reach(shape: Shape, strides: Shape) -> tuple[int, int]:
 
 def subscripted(shape: Shape, strides: Shape, key: Any) -> tuple[Shape, Shape, int]:
     """The shape, strides and offset that NumPy's basic indexing gives."""
+    if key.__class__ is slice and shape:  # The usual case, in a third of the time.
+        start, stop, step = key.indices(shape[0])
+        if step == 1 and start < stop and 0 not in shape:
+            return (stop - start, *shape[1:]), strides, start * strides[0]
     parts = list(key) if isinstance(key, tuple) else [key]
     taken = sum(part is not None and part is not ... for part in parts)
     ellipses = [position for position, part in enumerate(parts) if part is ...]

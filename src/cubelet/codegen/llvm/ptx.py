@@ -119,6 +119,8 @@ class _PtxGenerator(PtxAsync):
             bounds.update(zip(names, kernel.signature.cluster_dim, strict=True))
         if self.registers:
             bounds["maxnreg"] = self.registers
+        elif kernel.signature.resident_cubes > 1:
+            bounds["minctasm"] = kernel.signature.resident_cubes
         annotations = ", ".join(f'!"{name}", i32 {value}' for name, value in bounds.items())
         file = self._file(kernel.location.file if kernel.location else "unknown")
         parameters = [str(self._block)] * bool(self._layout.fields) + self.map_parameters()

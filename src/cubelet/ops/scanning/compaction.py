@@ -12,7 +12,8 @@ import cubelet as cb
 from cubelet.ir.types import I32, I64, DType
 from cubelet.ops.cube_scans import Prefix, Team, after, scan_across_planes
 from cubelet.ops.plans import Plan, execute, stable, widest
-from cubelet.ops.scanning.lines import Strips, bits_type, read_count, reshaper
+from cubelet.ops.scanning.counts import read_count
+from cubelet.ops.scanning.lines import Strips, bits_type, reshaper
 from cubelet.ops.scanning.relays import Relay, Role
 from cubelet.ops.scanning.scans import Tiling, relayed_launch, tiling_for
 from cubelet.runtime.tensor import Form, Tensor, allocator
@@ -48,7 +49,7 @@ def _plan(x: Form, function: Callable[[Any], Any], gives_indices: bool) -> Plan:
     counter = I32 if size <= I32.max else I64
     usual = tiling_for(device, 1, size, 1, counter if gives_indices else x.dtype)
     tiling = Tiling(1, Team(usual.units), usual.items)
-    kernel = functools.partial(_kernel, function, gives_indices, counter, tiling)
+    kernel = functools.partial(_kernel, function, gives_indices, counter)
     launch = relayed_launch(kernel, operator.add, counter, tiling, device, (1, size))
     flat, new_count = reshaper(x, (size,)), allocator(device, counter, ())
     inner = x.shape[1:] if gives_indices else ()
@@ -90,7 +91,7 @@ def _kernel(
 ) -> cb.Kernel:
     team, items, add = tiling.team, tiling.items, operator.add
 
-    @cb.kernel(orders_tensors=False)
+    @relay.kernel
     def compact(links: Any, parts: Any, x: Any, count: Any, outputs: Any, inner: Any) -> None:
         place, tiles = relay.place(links, parts, 1), cb.cdiv(len(x), tiling.tile)
         # Neighbouring units take neighbouring elements, so what a plane keeps is one dense store.
@@ -102,7 +103,7 @@ def _kernel(
             is_whole = len(x) - start >= tiling.tile
             values = [value for (value,) in mine.load(x, start, is_whole)]
             for k, value in enumerate(values):
-                keeps |= cb.u32(bool(function(value))) << k
+                keeps = cb.select(bool(function(value)), keeps | 1 << k, keeps)
             if not is_whole:
                 present = cb.clamp(cb.cdiv(len(x) - start - mine.first_run, cb.PLANE_DIM), 0, items)
                 keeps &= (cb.u32(1) << present) - 1
@@ -115,7 +116,7 @@ def _kernel(
             first = after(add, before, first)
             indices = [i for (i,) in mine.indices(tile * tiling.tile)]
             for k, item in enumerate(indices if gives_indices else values):
-                is_kept = keeps & 1 << k != 0
+                is_kept = keeps >> k & 1 == 1
                 lower, total = _count_in_plane(is_kept)
                 slot, first = first + counter(lower), first + counter(total)
                 if is_kept:

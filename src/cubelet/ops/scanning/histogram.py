@@ -9,13 +9,15 @@ from typing import Any
 
 import cubelet as cb
 from cubelet.ir.types import F64, I32, I64, U32, U64, DType
+from cubelet.ops.cube_reduce import cube_reduce
 from cubelet.ops.plans import Plan, execute, widest
-from cubelet.ops.scanning.lines import Strips, read_count
+from cubelet.ops.scanning.counts import read_count
+from cubelet.ops.scanning.lines import Strips
 from cubelet.ops.teams import cube_dim, is_cpu, wanted_cubes
 from cubelet.runtime.tensor import Form, Tensor, allocator, form_of
 
 _SHARED_BYTES, _HOST_SHARED_BYTES = 16_000, 1 << 15
-_ITEMS, _HOST_ITEMS, _MOST_UNITS = 16, 2, 512
+_ITEMS, _HOST_ITEMS = 16, 2
 _SHORTEST_HOST_SPAN = 1 << 16
 _NEGATIVE, _TOO_GREAT = U32.max, I32.max + 1
 
@@ -58,7 +60,7 @@ def _plan(x: Any, weights: Any, least: int) -> Plan:
 
     cubes, units, items = _shape_launch(device, x.shape[0])
     count, clear = _kernel(private, items)[cubes, units], _clear.over(bins)
-    new_extent = allocator(device, U32, (1,))
+    new_extent = allocator(device, U32, ())
     # Counts of 32 bits go straight to the low halves of the result.
     halves = form_of(device, total, (bins,), (dtype.itemsize // total.itemsize,), True)
 
@@ -83,7 +85,7 @@ def _shape_launch(device: cb.Device, length: int) -> tuple[int, int, int]:
     if is_cpu(device):
         return min(cb.cdiv(length, _SHORTEST_HOST_SPAN), wanted), usual, _HOST_ITEMS
     # Cubes are large and few, as all add their counts to the same bins at the end.
-    units = min(cube_dim(device, largest=True), _MOST_UNITS)
+    units = cube_dim(device, largest=True)
     return min(cb.cdiv(length, units * _ITEMS), wanted * usual // units), units, _ITEMS
 
 
@@ -95,7 +97,7 @@ def _has_shared_atomics_of_64_bits(target: Any) -> bool:
 def _clear(out: Any, extent: Any) -> None:
     out[cb.ABSOLUTE_POS] = 0
     if cb.ABSOLUTE_POS == 0:
-        extent[0] = 0
+        extent[()] = 0
 
 
 @cb.func
@@ -108,7 +110,7 @@ def _extent(greatest: Any, dtype: DType) -> Any:
 
 @functools.cache
 def _kernel(private: int, items: int) -> cb.Kernel:
-    @cb.kernel
+    @cb.kernel(orders_tensors=False)
     def bincount(x: Any, weights: Any, totals: Any, extent: Any) -> None:
         unsigned, tile = cb.u64 if x.dtype.bits == 64 else cb.u32, cb.CUBE_DIM * items
         own = cb.shared(private, totals.dtype)
@@ -130,12 +132,12 @@ def _kernel(private: int, items: int) -> cb.Kernel:
         share = cb.cdiv(tiles, cb.CUBE_COUNT)
         for step in range(cb.CUBE_POS * share, min(cb.CUBE_POS * share + share, tiles)):
             mine.visit(x, step * tile, tile, count)
+        needed = cube_reduce(cb.maximum, _extent(greatest[0], x.dtype))
+        if cb.UNIT_POS == 0:
+            cb.atomic_max(extent, (), needed)
         cb.sync_cube()
         for k in range(cb.UNIT_POS, private, cb.CUBE_DIM):
             if own[k] != 0:
                 cb.atomic_add(totals, k, own[k])
-        needed = cb.plane_max(_extent(greatest[0], x.dtype))
-        if cb.plane_elect() and needed > cb.atomic_load(extent, 0):
-            cb.atomic_max(extent, 0, needed)
 
     return bincount

@@ -5,17 +5,14 @@ from __future__ import annotations
 import functools
 import math
 import operator
-import sys
 from collections.abc import Callable, Hashable
 from typing import Any
 
 from numpy.lib.array_utils import normalize_axis_index
 
 import cubelet as cb
-from cubelet.errors import LaunchError
 from cubelet.ir.types import DType, integer_type
 from cubelet.ops.operators import assigner
-from cubelet.runtime import hooks
 from cubelet.runtime.device import Device
 from cubelet.runtime.strides import Shape, dense_strides, reshaped_strides
 from cubelet.runtime.tensor import Form, Tensor, allocator, form_of, plan_allocation
@@ -112,17 +109,6 @@ def zeroed_scratch(device: Device, dtype: DType, shape: Shape) -> Callable[[], T
         return tensor
 
     return zeroed
-
-
-def read_count(tensor: Tensor) -> int:
-    """The only element of a scratch tensor, as unsigned. It costs half of what `item()` does."""
-    assert tensor.buffer is not None
-    if hooks.launches.are_withheld:
-        raise LaunchError("a graph cannot capture an op whose result's size depends on the data")
-    device, word = tensor.device, bytearray(tensor.dtype.itemsize)
-    device.read(tensor.buffer, 0, memoryview(word))
-    device.faults.collect()
-    return int.from_bytes(word, sys.byteorder)
 
 
 @functools.cache

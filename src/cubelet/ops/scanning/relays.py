@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import cubelet as cb
@@ -10,6 +11,9 @@ from cubelet.ops.cube_scans import Combiner, Prefix, Team, after
 from cubelet.ops.scanning.look_back import look_back
 from cubelet.ops.scanning.posts import draw_ticket, share_ticket
 from cubelet.ops.scanning.streaming import Read, Write, stream
+
+RESIDENT_CUBES = 3
+"""Of a stream, in a multiprocessor: while one waits for its loads, the others work."""
 
 
 class Role(enum.Enum):
@@ -44,6 +48,10 @@ class Relay(NamedTuple):
     team: Team
     depth: int = 0
     """Of the tree that a chain looks back through."""
+
+    def kernel(self, function: Callable[..., None]) -> cb.Kernel:
+        resident = RESIDENT_CUBES if self.role is Role.STREAMED else 1
+        return cb.kernel(function, orders_tensors=False, resident_cubes=resident)
 
     @cb.func
     def place(self, links: Any, parts: Any, blocks: Any) -> Place:

@@ -31,7 +31,7 @@ from cubelet.ops.scanning.lines import (
     zeroed_scratch,
 )
 from cubelet.ops.scanning.posts import may_wait
-from cubelet.ops.scanning.relays import Relay, Role
+from cubelet.ops.scanning.relays import RESIDENT_CUBES, Relay, Role
 from cubelet.ops.teams import (
     cube_dim,
     is_cpu,
@@ -126,12 +126,12 @@ def scan_launch(
     lines, length, columns = (*shape, 1)[:3]
     running = dtype.register if dtype.is_float else dtype
     tiling = tiling_for(device, lines, length, columns, running)
-    kernel = functools.partial(_scan_kernel, function, dtype, running, tiling)
+    kernel = functools.partial(_scan_kernel, function, dtype, running)
     return relayed_launch(kernel, function, running, tiling, device, shape)
 
 
 def relayed_launch(
-    kernel: Callable[[Relay], cb.Kernel],
+    kernel: Callable[[Tiling, Relay], cb.Kernel],
     function: Combiner,
     dtype: DType,
     tiling: Tiling,
@@ -145,14 +145,15 @@ def relayed_launch(
     tiles = cb.cdiv(length, tiling.tile)
 
     def launch_as(role: Role, parts: int, depth: int = 0) -> Callable[..., None]:
-        return kernel(Relay(role, team, depth))[chains * parts, tiling.units]
+        return kernel(tiling, Relay(role, team, depth))[chains * parts, tiling.units]
 
     is_short = tiles <= (_HOST_TILES_OF_A_LAUNCH if is_cpu(device) else _TILES_OF_A_LAUNCH)
     if is_short or 4 * chains >= 3 * wanted_cubes(device):
         return functools.partial(launch_as(Role.ALONE, 1), None, None)
 
     if may_wait(device) and columns == 1:
-        cubes = streaming.CUBES_OF_A_MULTIPROCESSOR * multiprocessors(device)
+        tiling = tiling._replace(items=tiling.items * 3 // 4)  # A unit holds two tiles' items.
+        tiles, cubes = cb.cdiv(length, tiling.tile), RESIDENT_CUBES * multiprocessors(device)
         parts = min(tiles, cb.cdiv(cubes, chains))
         waiting = launch_as(Role.STREAMED, parts)
         new_boards = zeroed_scratch(device, U64, (chains, streaming.board_length(tiles, dtype)))
@@ -206,7 +207,7 @@ def _scan_kernel(
 ) -> cb.Kernel:
     team, role = tiling.team, relay.role
 
-    @cb.kernel(orders_tensors=False)
+    @relay.kernel
     def scan(links: Any, parts: Any, x: Any, out: Any) -> None:
         length, columns = x.shape[1], x.shape[2] if x.ndim == 3 else 1
         place = relay.place(links, parts, cb.cdiv(columns, team.stride))
@@ -222,7 +223,7 @@ def _scan_kernel(
         if team.stride >= _SHORTEST_SHARED_RUN:
             run = tiling.items
         else:
-            run = min(target.vector_width, tiling.items)
+            run = math.gcd(target.vector_width, tiling.items)
         mine = Strips(tiling.items, run, lanes_of(team), position_in(team))
 
         def read(tile: Any) -> tuple[Any, Any]:

@@ -21,7 +21,6 @@ Read = Callable[[Any], tuple[Any, Any]]
 Write = Callable[[Any, Prefix, Any], None]
 """Takes the tile's number, what comes before it, and the held values."""
 
-CUBES_OF_A_MULTIPROCESSOR = 4
 # So that one round covers the tiles that all running cubes have taken since a cube's last.
 _POSTS_OF_A_UNIT = 2
 
@@ -31,12 +30,14 @@ def board_length(tiles: int, dtype: DType) -> int:
 
 
 @cb.func
-def stream(function: Combiner, board: Any, tiles: Any, read: Read, write: Write, held: Any) -> None:
-    """`held` is any values like those that `read` gives: the total, and what a unit holds."""
-    tile, (running, held) = share_ticket(draw_ticket(board), tiles), held
+def stream(
+    function: Combiner, board: Any, tiles: Any, read: Read, write: Write, blank: Any
+) -> None:
+    """`blank` is any values like those that `read` gives: the total, and what a unit holds."""
+    tile, (running, held) = share_ticket(draw_ticket(board), tiles), blank
     waiting, summed, filler = cb.index(-1), cb.index(0), running
     while waiting < tiles:
-        ticket, fresh = draw_ticket(board), held  # It arrives while the tile is read.
+        ticket, fresh = draw_ticket(board), blank[1]  # It arrives while the tile is read.
         if 0 <= tile < tiles:
             filler, fresh = read(tile)
             if cb.UNIT_POS == 0:

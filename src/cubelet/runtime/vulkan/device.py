@@ -133,6 +133,10 @@ class VulkanDevice(Device):
         self._after_last_use(program, partial(self._pipelines.destroy, handle))
         return program
 
+    def flush(self) -> None:
+        with self.queue:
+            self.queue.submit()
+
     def wait(self) -> None:
         self.queue.wait()
 
