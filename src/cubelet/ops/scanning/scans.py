@@ -44,7 +44,7 @@ from cubelet.runtime.strides import Shape
 from cubelet.runtime.tensor import Form, Tensor, allocator, element_type
 
 _UNIT_BYTES = 128
-_HOST_ITEMS = 4
+_HOST_ITEMS, _TABLE_ITEMS = 4, 16
 _COLUMNS, _HOST_COLUMNS = 32, 512
 _SHORTEST_SHARED_RUN = 8
 # A second launch costs about as much as this many tiles in a row.
@@ -128,6 +128,19 @@ def scan_launch(
     tiling = tiling_for(device, lines, length, columns, running)
     kernel = functools.partial(_scan_kernel, function, dtype, running)
     return relayed_launch(kernel, function, running, tiling, device, shape)
+
+
+def table_scan_launch(device: Device, shape: Shape, dtype: DType) -> Callable[..., None]:
+    """Sums along axis 1 of a table that is small beside the work around it. On a GPU a cube takes
+    a few columns alone, which compiles in half the time."""
+    if is_cpu(device):
+        return scan_launch(operator.add, device, shape, dtype)
+    (lines, length, columns), across, items = shape, _SHORTEST_SHARED_RUN, _TABLE_ITEMS
+    along = min(power_of_two(cb.cdiv(length, items)), cube_dim(device, largest=True) // across)
+    tiling = Tiling(max(cube_dim(device) // (along * across), 1), Team(along, across), items)
+    kernel = _scan_kernel(operator.add, dtype, dtype, tiling, Relay(Role.ALONE, tiling.team))
+    chains = cb.cdiv(lines, tiling.lines) * cb.cdiv(columns, across)
+    return functools.partial(kernel[chains, tiling.units], None, None)
 
 
 def relayed_launch(

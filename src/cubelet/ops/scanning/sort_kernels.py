@@ -165,7 +165,7 @@ def count_digits(x: Any, counts: Any, shift: Any, tile: Any, order: Order, batch
 
 
 @cb.func
-def _digit_sums(counts: Any, part: Any, is_summed: Any) -> tuple[Any, Any]:
+def _digit_sums(counts: Any, part: Any, is_summed: bool) -> tuple[Any, Any]:
     """From a digit's count in each tile, or the running sums: how many are in the earlier tiles,
     and in all."""
     earlier, total = counts.get(part - 1, 0), counts[-1]
@@ -185,35 +185,33 @@ def scatter_tile(
     values: Any,
     indices: Any,
     counts: Any,
-    is_summed: Any,
     is_labelled: Any,
     shift: Any,
     tile: Any,
     order: Order,
     capacity: int,
     batch: int,
+    is_summed: bool,
 ) -> None:
     """Orders a tile in shared memory first, so that neighbours store to neighbours."""
     row, part = divmod(cb.CUBE_POS, counts.shape[1])
-    line, counter = x[row], counts.dtype
+    line, source, counter = x[row], x[row, part * tile :], counts.dtype
     staged, moves = cb.shared(capacity, x.dtype), cb.shared(DIGITS, counter)
     staged_labels = None if indices is None else cb.shared(capacity, counter)
     sums = [_digit_sums(counts[row, :, digit], part, is_summed) for digit in own_digits()]
 
     def read(positions: Any) -> Any:
-        at = [part * tile + i for i in positions]
-        if at[-1] < len(line):
-            items = [line[i] for i in at]
-            digits = [order.digit(bits, shift) for bits in items]
-        else:  # What lies past the end stays there.
-            items = [line.get(i, 0) for i in at]
-            digits = [
-                cb.select(i < len(line), order.digit(bits, shift), DIGITS - 1)
-                for i, bits in zip(at, items, strict=True)
-            ]
-        own = [counter(i) for i in at]
+        if is_whole := positions[-1] < len(source):
+            items = [source.unchecked[i] for i in positions]
+        else:
+            items = [source.get(i, 0) for i in positions]
+        digits = [order.digit(bits, shift) for bits in items]
+        if not is_whole:  # What lies past the end stays there.
+            pairs = zip(positions, digits, strict=True)
+            digits = [cb.select(i < len(source), digit, DIGITS - 1) for i, digit in pairs]
+        own = [counter(part * tile) + counter(i) for i in positions]
         if indices is not None and is_labelled:
-            own = [counter(labels.get((row, i), 0)) for i in at]
+            own = [counter(labels[row, part * tile :].get(i, 0)) for i in positions]
         return list(zip(digits, zip(items, own, strict=True), strict=True))
 
     def place(item: Any, position: Any) -> None:
@@ -231,7 +229,7 @@ def scatter_tile(
         items = [staged[i & capacity - 1] for i in slots]
         steps = [moves[order.digit(bits, shift)] for bits in items]
         for i, bits, step in zip(slots, items, steps, strict=True):
-            position = cb.select(i < len(line) - part * tile, step + counter(i), -1)
+            position = cb.select(i < len(source), step + counter(i), -1)
             if 0 <= position < len(line):
                 values[row, position] = bits
                 if staged_labels is not None:
@@ -245,7 +243,6 @@ def scatter_serially(
     values: Any,
     indices: Any,
     counts: Any,
-    is_summed: Any,
     is_labelled: Any,
     shift: Any,
     tile: Any,

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -20,7 +19,7 @@ from cubelet.ops.scanning.lines import (
     reshaper,
     split_at,
 )
-from cubelet.ops.scanning.scans import scan_launch
+from cubelet.ops.scanning.scans import table_scan_launch
 from cubelet.ops.scanning.sort_keys import DIGIT_BITS, DIGITS, Order
 from cubelet.ops.teams import is_cpu, power_of_two, wanted_cubes
 from cubelet.runtime.device import Device
@@ -129,23 +128,27 @@ def _sorter_in_passes(
     (rows, length), bits = shape, bits_type(order.dtype)
     counter = I32 if length <= I32.max else I64
     if is_cpu(device):
-        tile, units, batch = _HOST_TILE, device.limits.plane_dim, _HOST_BATCH
-        kernel, scatter_units = kernel_with(kernels.scatter_serially, order, tile), 1
+        tile = capacity = _HOST_TILE
+        units, batch = device.limits.plane_dim, _HOST_BATCH
     else:
         item_bytes = max(bits.itemsize, 4) + counter.itemsize * has_indices
         # Where shared memory is scarce, a large tile leaves room for one cube in a multiprocessor.
         is_scarce = device.limits.max_shared_bytes < 3 * _TILE_BYTES
         most = _SCARCE_TILE_BYTES if is_scarce else _TILE_BYTES * (1 + has_indices)
-        tile = 1 << (min(most, room) // item_bytes).bit_length() - 1
+        tile = capacity = 1 << (min(most, room) // item_bytes).bit_length() - 1
         batch = min(_BATCH, tile // units)
-        kernel, scatter_units = kernel_with(kernels.scatter_tile, order, tile, batch), units
         while tile > units * batch and 2 * rows * length < tile * wanted_cubes(device):
             tile //= 2
     tiles, passes = cb.cdiv(length, tile), order.dtype.bits // DIGIT_BITS
     count = kernel_with(kernels.count_digits, order, batch)[rows * tiles, units]
-    scatter, counts_shape = kernel[rows * tiles, scatter_units], (rows, tiles, DIGITS)
+    counts_shape = (rows, tiles, DIGITS)
     is_summed = tiles > (1 if is_cpu(device) else _MOST_TILES_UNSUMMED)
-    add_up = scan_launch(operator.add, device, counts_shape, counter)
+    if is_cpu(device):
+        scatter = kernel_with(kernels.scatter_serially, order, capacity)[rows * tiles, 1]
+    else:
+        kernel = kernel_with(kernels.scatter_tile, order, capacity, batch, is_summed)
+        scatter = kernel[rows * tiles, units]
+    add_up = table_scan_launch(device, counts_shape, counter)
     new_counts = allocator(device, counter, counts_shape)
     new_values = allocator(device, bits, shape)
     new_indices = allocator(device, widest(I64, device), shape) if has_indices else lambda: None
@@ -166,7 +169,7 @@ def _sorter_in_passes(
             is_labelled = labels is not None
             # Unread labels stand in for absent ones, so that one kernel serves every pass.
             source = labels if is_labelled else targets[(passes - turn) % 2][1]
-            scatter(x, source, *target, sums, is_summed, is_labelled, shift, tile)
+            scatter(x, source, *target, sums, is_labelled, shift, tile)
             x, labels = target
 
     return run
