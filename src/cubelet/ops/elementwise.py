@@ -196,16 +196,26 @@ def _tiled_kernel(
         slow, fast = divmod(cb.UNIT_POS, side)
         lines = [slow + first for first in range(0, side, cb.CUBE_DIM // side)]
         for x, axes, tile in zip(inputs, varying, tiles, strict=True):
-            if tile is not None and axes is not None:
+            if tile is None or axes is None:
+                continue
+            if cb.target().language == "llvm":
+                # The compiler turns this loop's loads in registers, which is faster than gathers.
+                column = min(corner[last] + fast, shape[last] - 1)
+                start = corner[across] + slow * len(lines)
+                for row in range(start, min(start + len(lines), shape[across])):
+                    at = dict(enumerate(corner)) | {across: row, last: column}
+                    value = x.unchecked[tuple(at[axis] for axis in axes)]
+                    tile.unchecked[row - corner[across], fast] = value
+            else:
                 values = [x.get(tuple(place(fast, line)[a] for a in axes), 0) for line in lines]
                 for line, value in zip(lines, values, strict=True):
-                    tile[line, fast] = value
+                    tile[fast, line] = value
         cb.sync_cube()
         for line in lines:
             position = place(line, fast)
             if position[across] < shape[across] and position[last] < shape[last]:
                 values = [
-                    _read(x, axes, position) if tile is None else tile[fast, line]
+                    _read(x, axes, position) if tile is None else tile[line, fast]
                     for x, axes, tile in zip(inputs, varying, tiles, strict=True)
                 ]
                 _write(outputs, position, function(*values))

@@ -1,5 +1,7 @@
 """The paths that differ between processors give NumPy's answers, and compile for each of them."""
 
+import ctypes
+import mmap
 import re
 
 import ml_dtypes
@@ -9,6 +11,7 @@ import pytest
 import cubelet as cb
 from cubelet.codegen.llvm.machine import assembly
 from cubelet.runtime.cpu.scheduler import module_text
+from cubelet.runtime.tensor import form_of
 from tests.conformance.support import run
 from tests.runtime.cpu.processors import PROCESSORS, compile_for, imitation
 
@@ -110,8 +113,32 @@ def test_the_assembly_is_vector_code_that_calls_no_library(name, vectors):
     ]:
         text = assembly(compile_for(name, launch, *arguments).code, PROCESSORS[name])
         assert vectors in text
-        assert not re.findall(r"^\s(?:callq?|bl)\s.*", text, re.MULTILINE)
+        assert not re.findall(r"^\s(?:callq?|bl)\s(?!masked_copy).*", text, re.MULTILINE)
 
 
 def test_the_scheduler_compiles_for_arm():
     assert "yield" in assembly(module_text(PROCESSORS["neon"]), PROCESSORS["neon"])
+
+
+@cb.kernel
+def copy_chosen(x, chosen, out):
+    if chosen[cb.ABSOLUTE_POS]:
+        out[cb.ABSOLUTE_POS] = x.get(cb.ABSOLUTE_POS, 1)
+
+
+@each_processor
+@pytest.mark.parametrize("dtype", ["u1", "i2", "f4", "i8"])
+def test_masked_accesses_stop_at_an_unreadable_page(name, dtype):
+    memory = mmap.mmap(-1, 2 * mmap.PAGESIZE)
+    page = np.frombuffer(memory, dtype)[: mmap.PAGESIZE // np.dtype(dtype).itemsize]
+    page[:] = random.integers(2, 99, len(page))
+    protect = ctypes.CDLL(None).mprotect
+    assert protect(ctypes.c_void_p(page.ctypes.data + page.nbytes), mmap.PAGESIZE, 0) == 0
+    device = imitation(name)
+    for length in range(1, 70):
+        x, chosen = page[-length:], random.random(75) < (0.8 if length % 2 else 1)
+        form = cb.from_dlpack(x).form
+        view = cb.Tensor(form_of(device, *form[1:5]), x.ctypes.data, None, x)
+        out = cb.zeros(75, dtype, device)
+        copy_chosen.over(75)(view, cb.asarray(chosen, device=device), out)
+        assert out.tolist() == (np.pad(x, (0, 75 - length), constant_values=1) * chosen).tolist()

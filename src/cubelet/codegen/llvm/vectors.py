@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
+from cubelet.codegen.llvm import masked_copy
 from cubelet.codegen.llvm.generator import Generator
 from cubelet.codegen.llvm.writer import (
     Value,
@@ -18,8 +19,9 @@ from cubelet.codegen.llvm.writer import (
 from cubelet.ir import ops
 from cubelet.ir.core import Kernel, Op
 from cubelet.ir.types import BOOL, F16, DType, Type
-from cubelet.passes.widen.lanes import CACHE_LINE
+from cubelet.passes.widen.lanes import CACHE_LINE, takes_masks
 
+_PAGE = 4096
 _BEFORE = {ops.MIN: "fcmp olt", ops.MAX: "fcmp ogt"}
 
 
@@ -84,13 +86,50 @@ class VectorGenerator(Generator):
         memory, address = op.attr, self.address(op)
         if _is_unguarded(op):
             return self.widen(self.load(memory, address, op.type.lanes), memory.dtype)
-        return self._masked_load("load", op, address, guard)
+        if takes_masks(self.kernel.target, memory.dtype):
+            return self._masked_load("load", op, address, guard)
+        return self.widen(self._load_some(op, address, guard), memory.dtype)
 
     def op_store_lanes(self, op: Op, offset: Value, guard: Value, value: Value) -> None:
         if _is_unguarded(op):
             self.store(op.attr, self.address(op), self.narrow(value, op.attr.dtype))
-        else:
+        elif takes_masks(self.kernel.target, op.attr.dtype):
             self._masked_store("store", op, self.address(op), guard, value)
+        else:
+            staged = self._staged(self.narrow(value, op.attr.dtype))
+            self._copy_some(op, self.address(op), staged, self.op_lane_bits(op, guard))
+
+    def _load_some(self, op: Op, address: Value, guard: Value) -> Value:
+        dtype, bits = op.attr.dtype, self.op_lane_bits(op, guard)
+        blank = zero(lanes_of(stored_type(dtype), op.type.lanes))
+
+        def copy() -> list[Value]:
+            self._copy_some(op, staged := self._staged(blank), address, bits)
+            return [self.let(blank.type, f"load {blank.type}, {staged}, align 1")]
+
+        def load_all() -> list[Value]:
+            loaded = self.let(blank.type, f"load volatile {blank.type}, {address}, align 1")
+            return [self.select(self.as_bits(guard), loaded, blank)]
+
+        if "x86" not in self.features:
+            return copy()[0]
+        # x86 protects only whole pages, so a load within that of a wanted element cannot fault.
+        within = self.binary("and", self.cast("ptrtoint", address, "i64"), _PAGE - 1)
+        fits = self.compare("icmp ule", within, _PAGE - op.type.lanes * dtype.itemsize)
+        is_safe = self.binary("and", fits, self.compare("icmp ne", bits, 0))
+        return self.if_else(is_safe, load_all, copy, ", !prof !0")[0]
+
+    def _staged(self, vector: Value) -> Value:
+        with self.at_entry():
+            place = self.let("ptr", f"alloca {vector.type}, align 16")
+        self.do(f"store {vector}, {place}, align 1")
+        return place
+
+    def _copy_some(self, op: Op, target: Value, source: Value, bits: Value) -> None:
+        self.declarations[masked_copy.NAME] = masked_copy.TEXT
+        shift = constant("i64", op.attr.dtype.itemsize.bit_length() - 1)
+        function = f"{masked_copy.CONVENTION} void @{masked_copy.NAME}"
+        self.do(f"call {function}({target}, {source}, {bits}, {shift})")
 
     def op_stream_lanes(
         self, op: Op, offset: Value, guard: Value, value: Value, bypass: Value

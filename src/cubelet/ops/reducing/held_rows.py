@@ -14,7 +14,7 @@ Visit = Callable[[Any], tuple[Any, Any]]
 """From an element, what the row holds in its place from then on, and a term to combine."""
 
 _BYTES_OF_A_UNIT, _MOST_OF_A_UNIT = 64, 32
-_CACHED_BYTES = 512 << 10
+_CACHED_BYTES, _LONGEST_OF_A_UNIT = 512 << 10, 64
 
 
 class Holding(NamedTuple):
@@ -29,8 +29,10 @@ def holding_for(length: int, dtype: cb.DType, held: cb.DType, device: cb.Device)
     """`None` if the row is too long."""
     rounded = power_of_two(length)
     if is_cpu(device):
-        team = min(rounded, device.limits.plane_dim)
-        depth = 1 if rounded == team else max(rounded // team, 128)  # Few sizes, so few kernels.
+        if length <= _LONGEST_OF_A_UNIT:  # A plane would wait on its sums longer than it works.
+            return Holding(1, _LONGEST_OF_A_UNIT, 0)
+        team = device.limits.plane_dim
+        depth = max(rounded // team, 128)  # Few sizes, so few kernels.
         return Holding(team, depth, 0) if rounded * held.itemsize <= _CACHED_BYTES else None
     vector = ACCESS_BYTES // dtype.itemsize
     width = math.gcd(length, vector)
@@ -72,14 +74,12 @@ class RowInRegisters:
 
 
 class RowInCache:
-    """The same in shared memory, which on the CPU is cache."""
+    """The same in an array, on the CPU. A team is one unit or the whole cube."""
 
     @cb.func
     def __init__(self, x: Any, others: Sequence[Any], holding: Holding, held: cb.DType) -> None:
         self.team, self.length, self.source = holding.team, len(x), x
-        teams = cb.CUBE_DIM // self.team
-        copies = cb.shared((teams, holding.depth * self.team), held)
-        self.copy = copies[cb.UNIT_POS // self.team if teams > 1 else 0]
+        self.copy = (cb.local if self.team == 1 else cb.shared)(holding.depth * self.team, held)
 
     @cb.func
     def sweep(self, visit: Visit, function: Combine, identity: Any) -> Any:

@@ -70,7 +70,7 @@ def shape_rows(shape: Shape, dtype: cb.DType, device: cb.Device) -> Shaping:
         is_few = rows * length <= cube_dim(device) * depth * _UNSPLIT_PASSES * 4
         along = min(length // depth, cube_dim(device, largest=is_few))
     tiling = Tiling(along, depth, is_ragged=shape[-1] * dtype.itemsize % ACCESS_BYTES != 0)
-    return _split(tiling, rows, shape[-1], device)
+    return _split(tiling, rows, shape[-1], cube_dim(device), device)
 
 
 def shape_columns(shape: Shape, dtype: cb.DType, device: cb.Device) -> Shaping:
@@ -80,6 +80,8 @@ def shape_columns(shape: Shape, dtype: cb.DType, device: cb.Device) -> Shaping:
     if is_cpu(device):
         width, depth = 1, min(length, 8)
         across = min(power_of_two(columns), cube_dim(device, largest=True))
+        if length > depth and columns > 2:  # A narrow cube loads a row, where a wide one gathers.
+            units = min(units, across)
     else:
         width = math.gcd(columns, min(4, ACCESS_BYTES // dtype.itemsize))
         depth = min(length, _BYTES_IN_FLIGHT // (width * dtype.itemsize), 16, 32 // width)
@@ -87,12 +89,12 @@ def shape_columns(shape: Shape, dtype: cb.DType, device: cb.Device) -> Shaping:
         across = max(32 // width if is_few else 32, units // (length // depth))
         across = min(across, power_of_two(columns // width), units)
     tiling = Tiling(min(length // depth, max(1, units // across)), depth, across, width)
-    return _split(tiling, batches * cb.cdiv(columns, across * width), shape[-2], device)
+    return _split(tiling, batches * cb.cdiv(columns, across * width), shape[-2], units, device)
 
 
-def _split(tiling: Tiling, teams: int, length: int, device: cb.Device) -> Shaping:
+def _split(tiling: Tiling, teams: int, length: int, units: int, device: cb.Device) -> Shaping:
     team = tiling.along * tiling.across
-    units = max(team, cube_dim(device))
+    units = max(team, units)
     passes, parts = max(1, cb.cdiv(length, tiling.along * tiling.depth)), 1
     most = _MOST_PASSES_ON_CPU if is_cpu(device) else _MOST_PASSES_ON_GPU
     if passes > (most if is_cpu(device) else _UNSPLIT_PASSES):

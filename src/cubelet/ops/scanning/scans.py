@@ -26,6 +26,7 @@ from cubelet.ops.scanning import look_back, streaming
 from cubelet.ops.scanning.lines import (
     Strips,
     as_axis,
+    kernel_with,
     reshaper,
     split_at,
     zeroed_scratch,
@@ -45,6 +46,7 @@ from cubelet.runtime.tensor import Form, Tensor, allocator, element_type
 
 _UNIT_BYTES = 128
 _HOST_ITEMS, _TABLE_ITEMS = 4, 16
+_LONGEST_OF_A_UNIT = 256
 _COLUMNS, _HOST_COLUMNS = 32, 512
 _SHORTEST_SHARED_RUN = 8
 # A second launch costs about as much as this many tiles in a row.
@@ -125,6 +127,8 @@ def scan_launch(
     """Scans axis 1 of a tensor of two or three axes into another, of `dtype`."""
     lines, length, columns = (*shape, 1)[:3]
     running = dtype.register if dtype.is_float else dtype
+    if is_cpu(device) and columns == 1 and length <= _LONGEST_OF_A_UNIT:
+        return kernel_with(_scan_serially, function, dtype, running).over(lines)
     tiling = tiling_for(device, lines, length, columns, running)
     kernel = functools.partial(_scan_kernel, function, dtype, running)
     return relayed_launch(kernel, function, running, tiling, device, shape)
@@ -192,6 +196,16 @@ def relayed_launch(
         finish(carries, parts, *tensors)
 
     return launch
+
+
+@cb.func
+def _scan_serially(x: Any, out: Any, function: Combiner, dtype: DType, running: DType) -> None:
+    """A unit takes a whole line."""
+    row, total = cb.ABSOLUTE_POS, running(dtype(x[cb.ABSOLUTE_POS, 0]))
+    for i in range(x.shape[1]):
+        value = running(dtype(x[row, i]))
+        total = after(function, Prefix(i > 0, total), value)
+        out[row, i] = out.dtype(total)
 
 
 @cb.func

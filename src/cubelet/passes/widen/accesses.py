@@ -13,7 +13,7 @@ from cubelet.ir.builder import Builder, Values
 from cubelet.ir.core import Memory, Op
 from cubelet.ir.fold import constant_of
 from cubelet.ir.types import BOOL, vector
-from cubelet.passes.widen.lanes import is_full
+from cubelet.passes.widen.lanes import is_full, takes_masks
 from cubelet.passes.widen.state import WideningState
 
 # Up to this stride, loading the gaps too and permuting is faster than a gather.
@@ -78,11 +78,6 @@ def any_allowed(w: WideningState, place: Place) -> Op:
     return w.both(place.allowed, w.any(place.mask))
 
 
-def _takes_masks(w: WideningState, memory: Memory) -> bool:
-    wanted = "masked_words" if memory.dtype.bits >= 32 else "masked_bytes"
-    return wanted in w.kernel.target.features
-
-
 def _is_whole_row(w: WideningState, place: Place) -> bool:
     """Whether it is one element of a local array, so that inactive lanes are in bounds too."""
     return place.memory.space == "local" and place.stride == 1 and place.mask is w.mask
@@ -125,29 +120,25 @@ def load_lanes(w: WideningState, place: Place) -> Op:
         if stride and abs(stride) <= MOST_PERMUTED_STRIDE:
             return _load_strided(w, place, stride)
         return b.emit(ops.LOAD, offsets_of(w, place), w.full, attr=memory)
-    if stride == 1 and _takes_masks(w, memory):
+    is_native = takes_masks(w.kernel.target, memory.dtype)
+    if stride == 1:
 
         def masked() -> Values:
             return [b.emit(lane_ops.LOAD_LANES, offset, mask, attr=memory)]
 
-        if mask is w.mask or "mask_registers" in w.kernel.target.features:
+        if is_native and (mask is w.mask or "mask_registers" in w.kernel.target.features):
             return masked()[0]
         # A guard of the access's own seldom fails, and AVX2's masked loads stream at half the rate.
         return b.if_(w.likely(w.all(mask)), lambda: [_load_strided(w, place, 1)], masked)[0]
-    if memory.dtype.bits >= 32 and _takes_masks(w, memory):
+    if memory.dtype.bits >= 32 and is_native:
         return b.emit(ops.LOAD, offsets_of(w, place), mask, attr=memory)
 
-    def one_by_one() -> Values:
-        def load_one(offset: Op) -> Op:
-            return b.emit(ops.LOAD, offset, b.true, attr=memory)
+    def load_one(offset: Op) -> Op:
+        return b.emit(ops.LOAD, offset, b.true, attr=memory)
 
-        loaded = w.each(mask, [offsets_of(w, place)], load_one, memory.dtype.register)
-        assert loaded
-        return [loaded]
-
-    if stride != 1:
-        return one_by_one()[0]
-    return b.if_(w.all(mask), lambda: [_load_strided(w, place, 1)], one_by_one)[0]
+    loaded = w.each(mask, [offsets_of(w, place)], load_one, memory.dtype.register)
+    assert loaded
+    return loaded
 
 
 def _load_consecutive(w: WideningState, place: Place, start: int, count: int) -> Op:
@@ -204,17 +195,14 @@ def store_lanes(w: WideningState, place: Place, value: Op) -> None:
     def store_one(offset: Op, value: Op) -> None:
         b.emit(ops.STORE, offset, b.true, value, attr=memory)
 
-    def one_by_one() -> None:
-        w.each(mask, [offsets_of(w, place), value], store_one)
-
-    if stride == 1 and (is_full(mask) or _takes_masks(w, memory)):
+    if stride == 1 and (is_full(mask) or takes_masks(w.kernel.target, memory.dtype)):
         store_consecutive(mask)
     elif stride == 1:
-        b.if_(w.all(mask), lambda: store_consecutive(w.full), one_by_one)
+        b.if_(w.all(mask), lambda: store_consecutive(w.full), lambda: store_consecutive(mask))
     elif memory.dtype.bits >= 32 and "scatter" in w.kernel.target.features:
         b.emit(ops.STORE, offsets_of(w, place), mask, value, attr=memory)
     else:
-        one_by_one()
+        w.each(mask, [offsets_of(w, place), value], store_one)
 
 
 def _dense_place(w: WideningState, op: Op, count: int) -> Place | None:

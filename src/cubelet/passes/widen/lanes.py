@@ -9,6 +9,7 @@ from typing import Any
 from cubelet.ir import lane_ops, ops
 from cubelet.ir.builder import Builder, Values
 from cubelet.ir.core import Memory, Op, OpCode
+from cubelet.ir.target import Target
 from cubelet.ir.types import BOOL, I32, DType, vector
 
 CACHE_LINE = 64
@@ -169,3 +170,8 @@ class Lanes:
         else:
             b.loop([self.bits(mask)], visit_lowest)
         return self.load_all(output) if output else None
+
+
+def takes_masks(target: Target, dtype: DType) -> bool:
+    """Whether the processor has masked accesses to consecutive elements of this type."""
+    return ("masked_words" if dtype.bits >= 32 else "masked_bytes") in target.features

@@ -75,7 +75,10 @@ class Positions:
             b.for_(first, past, one, (), partial(row, left, right))
 
         if self._plan.in_strips:
-            width = b.const(max(self._plan.lanes, _STRIP_WIDTH), begin.type)
+            # A call with no whole row must not go through all the strips of a long one.
+            has_rows = b.emit(ops.LT, b.const(2, begin.type), b.emit(ops.SUB, past, first))
+            narrow = b.const(max(self._plan.lanes, _STRIP_WIDTH), begin.type)
+            width = b.emit(ops.SELECT, has_rows, narrow, length)
             b.for_(zero, length, width, (), strip)
         else:
             b.for_(first, past, one, (), partial(row, zero, length))
