@@ -1,6 +1,7 @@
 """Thirty shapes drawn at random, primes and misaligned views among them, beside torch.
 
 Calls are made back to back and timed by the host's clock, so the host's cost counts in full.
+Each is run on Cubelet's tensors and on torch's own, and the slower counts.
 """
 
 from __future__ import annotations
@@ -68,5 +69,5 @@ def shapes(device: cb.Device, largest: int, seed: int = 0) -> Iterator[Result]:
 
         works = burst(ours, tensors), burst(ours, inputs), burst(theirs, inputs)
         own, borrowed, peer = (seconds / CALLS for seconds in best_times(*works, rounds=3))
-        note = f"{peer / borrowed:.2f}x on torch's tensors"
-        yield Result(f"{row.name} {style}", own, "torch", peer, 0.7, note)
+        note = f"{peer / own:.2f}x on Cubelet's tensors, {peer / borrowed:.2f}x on torch's"
+        yield Result(f"{row.name} {style}", max(own, borrowed), "torch", peer, 0.7, note)

@@ -17,7 +17,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from cubelet.ir.types import DType
+from cubelet.ir.types import DType, is_array_type
 
 MISSING: Any = object()
 
@@ -74,7 +74,7 @@ def is_fixed(module: str | None) -> bool:
 
 def is_device_array(value: Any) -> bool:
     """A tensor of Cubelet's or of any library but NumPy."""
-    return hasattr(type(value), "__dlpack__") and not isinstance(value, np.ndarray | np.generic)
+    return is_array_type(type(value)) and not isinstance(value, np.ndarray)
 
 
 def class_attribute(cls: type, name: str) -> Any:

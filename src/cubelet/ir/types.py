@@ -154,3 +154,8 @@ class Vector(Type):
 def vector(element: DType, lanes: int) -> Type:
     """`lanes` values of `element`; one lane is the element type itself."""
     return element if lanes == 1 else Vector(f"{element}x{lanes}", element, lanes)
+
+
+def is_array_type(kind: type) -> bool:
+    """NumPy's scalars offer DLPack too, but are numbers."""
+    return hasattr(kind, "__dlpack__") and not issubclass(kind, np.generic)

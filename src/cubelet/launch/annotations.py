@@ -13,8 +13,7 @@ from typing import Annotated, Any, Literal, NamedTuple, TypeAlias, TypeVar
 import numpy as np
 
 from cubelet.errors import CompileError
-from cubelet.ir.types import BOOL, INDEX, DType, as_dtype
-from cubelet.runtime.creation import is_array_type
+from cubelet.ir.types import BOOL, INDEX, DType, as_dtype, is_array_type
 from cubelet.runtime.tensor import Tensor
 
 _T = TypeVar("_T")

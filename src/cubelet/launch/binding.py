@@ -13,10 +13,10 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from cubelet.errors import LaunchError
-from cubelet.ir.types import BOOL, I64, INDEX, DType, as_dtype
+from cubelet.ir.types import BOOL, I64, INDEX, DType, as_dtype, is_array_type
 from cubelet.launch.annotations import ANY, Expected, expected_of_fields
 from cubelet.launch.keys import key_of
-from cubelet.runtime.creation import as_view, is_array_type
+from cubelet.runtime.creation import as_view
 from cubelet.runtime.tensor import Tensor
 
 _DEEPEST = 32

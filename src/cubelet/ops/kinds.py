@@ -12,7 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from cubelet.runtime.creation import as_view, is_array_type
+from cubelet.ir.types import is_array_type
+from cubelet.runtime.creation import as_view
 from cubelet.runtime.tensor import Form, Tensor, allocator
 
 _REMEMBERED_FORMS = 4096
@@ -116,8 +117,8 @@ class _Torch(_Remembering):
             return lambda: torch.from_dlpack(pooled())
         place = "cpu" if device.is_host else f"cuda:{device.ordinal}"
         model = torch.empty(0, dtype=getattr(torch, form.dtype.dtype.name), device=place)
-        # torch reads separate lengths in half the time of a tuple and keywords.
-        return functools.partial(model.new_empty, *form.shape or [()])
+        # Of torch's ways to make a tensor, this has the fewest overloads to choose among.
+        return functools.partial(model.new_empty_strided, form.shape, form.strides)
 
     def view_new(self, form: Form, array: Any) -> Tensor:
         return Tensor(form, array.data_ptr(), None, array)

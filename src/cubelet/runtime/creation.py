@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from cubelet.ir.types import BOOL, F32, I32, I64, DType
+from cubelet.ir.types import BOOL, F32, I32, I64, DType, is_array_type
 from cubelet.runtime import hooks, registry
 from cubelet.runtime.device import Device
 from cubelet.runtime.strides import as_shape
@@ -119,12 +118,6 @@ def from_dlpack(array: Any) -> Tensor:
     from cubelet.runtime import dlpack
 
     return dlpack.adopt(array)
-
-
-@lru_cache(maxsize=256)
-def is_array_type(kind: type) -> bool:
-    """NumPy's scalars offer DLPack too, but are numbers."""
-    return hasattr(kind, "__dlpack__") and not issubclass(kind, np.generic)
 
 
 def as_view(obj: Any) -> Tensor | None:

@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 
 from cubelet.frontend.guards import cell_value
+from cubelet.ir.types import is_array_type
 from cubelet.launch.call import place_of
 from cubelet.launch.keys import is_function, key_of
 from cubelet.launch.tuning.scratch import leaves_of, tensors_in
-from cubelet.runtime.creation import is_array_type
 from cubelet.runtime.tensor import Tensor
 
 

@@ -56,14 +56,17 @@ _MOST_PASSES_ON_GPU, _MOST_PASSES_ON_CPU = 8, 256
 # Fewer passes than this take less time than a second launch.
 _UNSPLIT_PASSES = 8
 _BYTES_IN_FLIGHT = 64
+_SHORTEST_WALKED, _LONGEST_WALKED = 8, 64
 
 
 def shape_rows(shape: Shape, dtype: cb.DType, device: cb.Device) -> Shaping:
     """For reducing the last axis."""
     rows, length = math.prod(shape[:-1]), power_of_two(shape[-1])
     if is_cpu(device):
-        along = 1 if length <= 8 else min(length, device.limits.plane_dim)
-        depth = min(length // along, 8 if along == 1 else 4)
+        # A unit walks along a short row, in a loop whose loads the compiler turns in registers.
+        along = 1 if length <= _LONGEST_WALKED else device.limits.plane_dim
+        depth = 1 if _SHORTEST_WALKED <= shape[-1] <= _LONGEST_WALKED else length // along
+        depth = depth if along == 1 else min(depth, 4)
     else:
         sector = 2 * ACCESS_BYTES // dtype.itemsize
         depth = min(length, max(sector, length // 2), _BYTES_IN_FLIGHT // dtype.itemsize, 32)
