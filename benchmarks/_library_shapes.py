@@ -68,6 +68,6 @@ def shapes(device: cb.Device, largest: int, seed: int = 0) -> Iterator[Result]:
             return run
 
         works = burst(ours, tensors), burst(ours, inputs), burst(theirs, inputs)
-        own, borrowed, peer = (seconds / CALLS for seconds in best_times(*works, rounds=3))
+        own, borrowed, peer = (seconds / CALLS for seconds in best_times(*works))
         note = f"{peer / own:.2f}x on Cubelet's tensors, {peer / borrowed:.2f}x on torch's"
         yield Result(f"{row.name} {style}", max(own, borrowed), "torch", peer, 0.7, note)

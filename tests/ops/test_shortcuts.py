@@ -124,6 +124,9 @@ def test_torch_keeps_its_conventions(general):
         assert torch.equal(ops.cumsum(x), torch.arange(1.0, 5))
     with pytest.raises(TypeError, match="no gradient"):
         ops.cumsum(x)
+    with torch.inference_mode():
+        heat(general, lambda: ops.sum(x.detach()))
+    assert not ops.sum(x.detach()).is_inference()
 
 
 def test_faults_are_raised(device, general):

@@ -14,6 +14,7 @@ Visit = Callable[[Any], tuple[Any, Any]]
 """From an element, what the row holds in its place from then on, and a term to combine."""
 
 _BYTES_OF_A_UNIT, _MOST_OF_A_UNIT = 64, 32
+_DENSE_BYTES, _FEWEST_OF_A_UNIT = 64, 4
 _CACHED_BYTES, _LONGEST_OF_A_UNIT = 512 << 10, 64
 
 
@@ -37,7 +38,11 @@ def holding_for(length: int, dtype: cb.DType, held: cb.DType, device: cb.Device)
     vector = ACCESS_BYTES // dtype.itemsize
     width = math.gcd(length, vector)
     usual = min(_BYTES_OF_A_UNIT // dtype.itemsize, 16 * width, max(vector, rounded // 2))
-    team = min(max(1, rounded // usual), cube_dim(device, largest=True))
+    # A team's store should fill whole sectors, or each is written several times.
+    dense = min(
+        _DENSE_BYTES // (width * dtype.itemsize), rounded // max(2 * width, _FEWEST_OF_A_UNIT)
+    )
+    team = min(max(1, rounded // usual, dense), cube_dim(device, largest=True))
     depth = cb.cdiv(length, team * width) * width
     return Holding(team, depth, width) if depth * held.itemsize <= _MOST_OF_A_UNIT * 4 else None
 

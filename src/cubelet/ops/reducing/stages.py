@@ -70,7 +70,9 @@ def shape_rows(shape: Shape, dtype: cb.DType, device: cb.Device) -> Shaping:
     else:
         sector = 2 * ACCESS_BYTES // dtype.itemsize
         depth = min(length, max(sector, length // 2), _BYTES_IN_FLIGHT // dtype.itemsize, 32)
-        is_few = rows * length <= cube_dim(device) * depth * _UNSPLIT_PASSES * 4
+        # Few rows take the largest cubes, where that spares a second launch.
+        is_short = shape[-1] <= cube_dim(device, largest=True) * depth * _UNSPLIT_PASSES // 2
+        is_few = is_short and 2 * rows <= wanted_cubes(device)
         along = min(length // depth, cube_dim(device, largest=is_few))
     tiling = Tiling(along, depth, is_ragged=shape[-1] * dtype.itemsize % ACCESS_BYTES != 0)
     return _split(tiling, rows, shape[-1], cube_dim(device), device)

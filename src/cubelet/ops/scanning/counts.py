@@ -35,8 +35,7 @@ def read_count(count: Tensor) -> int:
 
 @functools.cache
 def _mailbox_of(device: Device) -> _Mailbox | None:
-    is_seen = device.status_view is not None and not device.is_host
-    return _Mailbox(device) if is_seen and not device.is_software else None
+    return None if device.is_host or device.status_view is None else _Mailbox(device)
 
 
 @cb.kernel

@@ -116,8 +116,7 @@ def tiling_for(device: Device, lines: int, length: int, columns: int, dtype: DTy
         items //= 2
     across = min(power_of_two(columns), most_columns)
     along = min(power_of_two(cb.cdiv(length, 4)), max(most_units // across, 1))
-    if length <= 4 * along:
-        items = 4
+    items = min(items, max(power_of_two(cb.cdiv(length, along)), 4))
     return Tiling(max(most_units // (along * across), 1), Team(along, across), items)
 
 
