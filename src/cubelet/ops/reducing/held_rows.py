@@ -39,9 +39,8 @@ def holding_for(length: int, dtype: cb.DType, held: cb.DType, device: cb.Device)
     width = math.gcd(length, vector)
     usual = min(_BYTES_OF_A_UNIT // dtype.itemsize, 16 * width, max(vector, rounded // 2))
     # A team's store should fill whole sectors, or each is written several times.
-    dense = min(
-        _DENSE_BYTES // (width * dtype.itemsize), rounded // max(2 * width, _FEWEST_OF_A_UNIT)
-    )
+    most = rounded // max(2 * width, _FEWEST_OF_A_UNIT)
+    dense = min(_DENSE_BYTES // (width * dtype.itemsize), most)
     team = min(max(1, rounded // usual, dense), cube_dim(device, largest=True))
     depth = cb.cdiv(length, team * width) * width
     return Holding(team, depth, width) if depth * held.itemsize <= _MOST_OF_A_UNIT * 4 else None
