@@ -120,3 +120,54 @@ def test_a_helper_patched_in_place_is_seen():
     helper.__code__ = edited.__code__
     store.over(1)(out)
     assert out.item() == 2
+
+
+def stored(helper):
+    @cb.kernel
+    def store(out):
+        out[0] = helper()
+
+    def launch():
+        store.over(1)(out := np.zeros(1, np.float32))
+        return out[0]
+
+    return launch
+
+
+@pytest.mark.parametrize("library", ["cubelet", "torch"])
+@pytest.mark.parametrize(
+    "read",
+    [
+        lambda t: float(t[0]),
+        lambda t: (t * 2).tolist()[0],
+        lambda t: np.asarray(t).sum(),
+        lambda t: np.from_dlpack(t)[0],
+    ],
+)
+def test_a_helper_cannot_read_a_captured_tensor(library, read):
+    import torch
+
+    held = [torch.ones(3) if library == "torch" else cb.full(3, 1.0, device="cpu")]
+    with pytest.raises(cb.CompileError, match="only captured"):
+        stored(lambda: read(held[0]))()
+    assert stored(lambda: len(held[0]) + held[0].shape[0])() == 6
+
+
+def test_a_helper_may_read_the_sizes_of_a_torch_module():
+    import torch
+
+    class Block(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.layer = torch.nn.Linear(3, 4)
+
+        def width(self):
+            return self.layer.weight.size(0) + torch.arange(3).tolist()[-1]
+
+    block = Block()
+    launch = stored(block.width)
+    assert launch() == 6
+    block.layer = torch.nn.Linear(3, 7)
+    assert launch() == 9
+    block.layer.weight.data = torch.ones(1, 3)
+    assert launch() == 3

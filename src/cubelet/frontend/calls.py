@@ -12,11 +12,12 @@ from typing import Any
 import numpy as np
 
 from cubelet.errors import CompileError
+from cubelet.frontend.captured_arrays import refuse_device_array, watching
 from cubelet.frontend.casts import describe
 from cubelet.frontend.context import current
 from cubelet.frontend.function import Func, func
 from cubelet.frontend.guards import cell_value, class_attribute, is_fixed
-from cubelet.frontend.items import refuse_device_array, special_method
+from cubelet.frontend.items import special_method
 from cubelet.frontend.scopes import Closure, Scope
 from cubelet.frontend.snapshot import require_changeable
 from cubelet.frontend.source import assigned_names, definition_of
@@ -96,7 +97,8 @@ def _call_cpython(
             )
     for value in (function, *args, *kwargs.values()):
         context.captures.expose(value)
-    return function(*args, **kwargs)
+    with watching(context.captures.device_arrays):
+        return function(*args, **kwargs)
 
 
 def _refuse_unrepeatable(function: Any) -> None:

@@ -23,6 +23,7 @@ MISSING: Any = object()
 
 _IMMUTABLE = (int, float, complex, str, bytes, type(None), range, np.generic, np.dtype, DType)
 _COLLECTIONS = (list, set, deque, bytearray)
+_FRAMEWORKS = ("torch", "cupy", "jax", "jaxlib")
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib") + os.sep
 
 
@@ -70,6 +71,11 @@ def is_fixed(module: str | None) -> bool:
         file = getattr(sys.modules.get(package), "__file__", None)
         return file is None or file.startswith(_STANDARD_LIBRARY)
     return package in ("cubelet", "numpy", "ml_dtypes")
+
+
+def _is_unwatched(module: str | None) -> bool:
+    """For code that CPython runs. A method of torch's leads to a hundred thousand of its names."""
+    return is_fixed(module) or (module or "").partition(".")[0] in _FRAMEWORKS
 
 
 def is_device_array(value: Any) -> bool:
@@ -125,6 +131,8 @@ class Captures:
         self._guards: dict[Any, Guard] = {}
         self._objects: dict[int, Any] = {}
         self._exposed: set[Any] = set()
+        self.device_arrays: list[Any] = []
+        """Those among the exposed values."""
 
     @property
     def guards(self) -> list[Guard]:
@@ -227,6 +235,12 @@ class Captures:
             return
         self._exposed.add(key)
         self._objects.setdefault(~id(value), value)  # Keeps its `id` from being reused.
+        if is_device_array(value):
+            self.device_arrays.append(value)
+            if not is_fixed(type(value).__module__):  # Its shape can change in place.
+                shape = getattr(value, "shape", None)
+                self._guards[key] = CallGuard(lambda: getattr(value, "shape", None) == shape)
+            return
         for inner in self._reachable(value, attributes):
             self.expose(inner, attributes)
 
@@ -240,14 +254,14 @@ class Captures:
         if isinstance(value, property):
             return [value.fget]
         if isinstance(value, ModuleType):
-            if is_fixed(value.__name__):
+            if _is_unwatched(value.__name__):
                 return []
             return [self.item(vars(value), name) for name in attributes & vars(value).keys()]
         if isinstance(value, FunctionType):
             self._expose_function(value)
             return []
         if isinstance(value, type):
-            bases = [base for base in value.__mro__ if not is_fixed(base.__module__)]
+            bases = [base for base in value.__mro__ if not _is_unwatched(base.__module__)]
             names = [n for base in bases for n in vars(base) if n not in _CLASS_BOOKKEEPING]
             return [self.class_attribute(value, name) for name in names]
         if class_attribute(type(value), "__get__") is not MISSING and hasattr(value, "__wrapped__"):
@@ -266,7 +280,7 @@ class Captures:
         return fields
 
     def _expose_function(self, function: FunctionType) -> None:
-        if is_fixed(function.__module__):
+        if _is_unwatched(function.__module__):
             return
         self.function(function)
         reads = set(_global_reads(function.__code__))

@@ -8,10 +8,11 @@ import numpy as np
 
 from cubelet.errors import CompileError, IndexFault
 from cubelet.frontend.branches import choose
+from cubelet.frontend.captured_arrays import refuse_device_array
 from cubelet.frontend.casts import describe, index_op
 from cubelet.frontend.constants import constant_memory
 from cubelet.frontend.context import current
-from cubelet.frontend.guards import class_attribute, is_device_array, is_fixed
+from cubelet.frontend.guards import class_attribute, is_fixed
 from cubelet.frontend.snapshot import require_changeable
 from cubelet.frontend.structure import holds_runtime
 from cubelet.frontend.subscripts import resolve_index
@@ -24,15 +25,6 @@ from cubelet.ir.core import Op
 
 def resolved(value: Any) -> Any:
     return value.resolve() if value.__class__ is Builtin else value
-
-
-def refuse_device_array(value: Any) -> None:
-    """Its contents can change with no sign that a guard could see."""
-    if is_device_array(value):
-        raise CompileError(
-            f"a kernel cannot read {describe(value)} that it has only captured",
-            hint="pass it to the kernel as an argument",
-        )
 
 
 def special_method(value: Any, name: str) -> Any:

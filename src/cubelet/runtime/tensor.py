@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Generic, NamedTuple
 
 import numpy as np
 
+from cubelet.frontend.captured_arrays import refuse_read_back
 from cubelet.ir.types import INDEX, DType, as_dtype
 from cubelet.runtime import hooks, registry, transfer
 from cubelet.runtime.device import Buffer, Device
@@ -218,6 +219,7 @@ class Tensor(_Base[_Element]):
 
     def numpy(self) -> NDArray[Any]:
         """A copy as a NumPy array. It waits for the device, and raises any fault."""
+        refuse_read_back(self)
         return transfer.download(self)
 
     def item(self) -> Any:
@@ -246,6 +248,7 @@ class Tensor(_Base[_Element]):
         return float(self.item())
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
+        refuse_read_back(self)
         if self.device.is_host:
             return np.array(transfer.host_view(self), dtype, copy=copy)
         if copy is False:
@@ -262,6 +265,7 @@ class Tensor(_Base[_Element]):
     ) -> Any:
         from cubelet.runtime import dlpack
 
+        refuse_read_back(self)
         return dlpack.export(self, stream, max_version, dl_device, copy)
 
     def __dlpack_device__(self) -> tuple[int, int]:
