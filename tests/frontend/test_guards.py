@@ -171,3 +171,18 @@ def test_a_helper_may_read_the_sizes_of_a_torch_module():
     assert launch() == 9
     block.layer.weight.data = torch.ones(1, 3)
     assert launch() == 3
+
+
+def test_all_that_a_helper_may_read_of_a_torch_tensor_is_watched():
+    import torch
+
+    weight = torch.ones(2, 2)
+    weight.scale = 10
+    launch = stored(lambda: weight.scale + weight.element_size() * weight.stride(0))
+    assert launch() == 18
+    weight.scale = 20
+    assert launch() == 28
+    weight.data = weight.data.half()
+    assert launch() == 24
+    weight.t_()
+    assert launch() == 22

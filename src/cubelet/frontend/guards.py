@@ -111,6 +111,12 @@ def _array_state(array: np.ndarray[Any, Any]) -> tuple[Any, ...]:
     return array.shape, array.dtype, array.tobytes()
 
 
+def _layout_of(array: Any) -> list[Any]:
+    """Of another library's array. torch's `stride` is a method."""
+    facts = [getattr(array, name, None) for name in ("shape", "dtype", "device", "strides")]
+    return [*facts, array.stride() if hasattr(array, "stride") else None]
+
+
 def _global_reads(code: CodeType) -> Iterator[tuple[str, str]]:
     for instruction in dis.get_instructions(code):
         if instruction.opname in ("LOAD_GLOBAL", "LOAD_NAME"):
@@ -237,10 +243,9 @@ class Captures:
         self._objects.setdefault(~id(value), value)  # Keeps its `id` from being reused.
         if is_device_array(value):
             self.device_arrays.append(value)
-            if not is_fixed(type(value).__module__):  # Its shape can change in place.
-                shape = getattr(value, "shape", None)
-                self._guards[key] = CallGuard(lambda: getattr(value, "shape", None) == shape)
-            return
+            if not is_fixed(type(value).__module__):  # Its layout can change in place.
+                layout = _layout_of(value)
+                self._guards[id(value), "layout"] = CallGuard(lambda: _layout_of(value) == layout)
         for inner in self._reachable(value, attributes):
             self.expose(inner, attributes)
 
