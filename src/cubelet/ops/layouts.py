@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Sequence
+from typing import Any
 
 from numpy.lib.array_utils import normalize_axis_tuple
 
@@ -13,8 +14,13 @@ from cubelet.runtime.tensor import Form
 Axis = int | tuple[int, ...] | None
 
 
+def as_axis(axis: Any) -> int | None:
+    """One axis as a plain int, so that what is no integer never finds the plan of an equal one."""
+    return None if axis is None else operator.index(axis)
+
+
 def axis_key(axis: Axis) -> Axis:
-    """`axis` in plain ints, so that what is no integer never finds the plan of an equal one."""
+    """`as_axis`, where there may be several."""
     if axis is None or axis.__class__ is int:
         return axis
     return tuple(map(operator.index, axis)) if isinstance(axis, tuple) else operator.index(axis)

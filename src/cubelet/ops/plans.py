@@ -4,13 +4,10 @@ out once, as a `Plan`, so a call costs little more than its launches."""
 from __future__ import annotations
 
 import functools
-import operator
 from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
 from types import CellType, FunctionType
 from typing import TYPE_CHECKING, Any, NamedTuple
-
-import numpy as np
 
 from cubelet.errors import LaunchError
 from cubelet.frontend.guards import Guard, cell_value
@@ -175,9 +172,10 @@ def _warm(site: Any, planned: _Planned, arguments: list[tuple[Any, Any]], out: A
         Example(*pair, make if out is None else None)
         for pair, make in zip(arguments[-count:], planned.makers, strict=True)
     ]
-    is_scalar = isinstance(results[0].given, np.ndarray) and not planned.forms[0].shape
-    deliver = operator.itemgetter(()) if is_scalar and out is None else None
-    if shortcut := build_shortcut(plan.run, inputs, results, plan.guards, deliver):
+    deliver = functools.partial(planned.kind.deliver, like=None)
+    is_as_made = out is not None or deliver(results[0].given) is results[0].given
+    finish = None if is_as_made else deliver
+    if shortcut := build_shortcut(plan.run, inputs, results, plan.guards, finish):
         if len(_shortcuts) >= _REMEMBERED_PLANS:
             _shortcuts.clear()
         _shortcuts[site] = (shortcut, *_shortcuts.get(site, ()))[:_SHORTCUTS_OF_A_SITE]

@@ -16,11 +16,11 @@ from typing import Any
 import cubelet as cb
 from cubelet.frontend.context import active
 from cubelet.lang.maths.coefficients import LOG
-from cubelet.ops.plans import dense_form
+from cubelet.ops.plans import viewer
 from cubelet.ops.teams import is_cpu
 from cubelet.runtime.creation import DeviceLike
-from cubelet.runtime.strides import as_shape
-from cubelet.runtime.tensor import Tensor, element_type
+from cubelet.runtime.strides import as_shape, dense_strides
+from cubelet.runtime.tensor import element_type
 
 _ROUNDS = 10
 _MULTIPLIERS = (0xD2511F53, 0xCD9E8D57)
@@ -179,4 +179,4 @@ def _tensor(draw: Draw, shape: Any, seed: Any, dtype: Any, device: DeviceLike) -
     is_once = blocks < _BLOCKS_OF_A_UNIT * _FEWEST_UNITS or is_cpu(line.device)
     units = blocks if is_once else cb.cdiv(blocks, _BLOCKS_OF_A_UNIT * 256) * 256
     _fill_kernel(draw, is_once).over(units)(line, seed & 0xFFFFFFFF, seed >> 32, units)
-    return Tensor(dense_form(line.device, element, lengths), line.address, line.buffer, line.owner)
+    return viewer(line.form, lengths, dense_strides(lengths))(line)

@@ -297,9 +297,7 @@ def plan_allocation(shape: Shape, dtype: DType, device: Device) -> tuple[Form, i
 
 
 def allocate(shape: Shape, dtype: DType, device: Device) -> Tensor:
-    form, size = plan_allocation(shape, dtype, device)
-    lease = device.pool.lease(size)
-    return Tensor(form, lease.buffer.address, lease.buffer, lease)
+    return allocator(device, dtype, shape)()
 
 
 def allocator(device: Device, dtype: DType, shape: Shape) -> Callable[[], Tensor]:

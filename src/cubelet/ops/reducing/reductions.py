@@ -13,7 +13,7 @@ import numpy as np
 import cubelet as cb
 from cubelet.ir.types import BOOL, F64, I32, I64, INDEX, U64, DType
 from cubelet.ops.cube_reduce import Combine
-from cubelet.ops.layouts import Axis, axes_of, axis_key, merge_axes
+from cubelet.ops.layouts import Axis, as_axis, axes_of, axis_key, merge_axes
 from cubelet.ops.operators import plan_copy
 from cubelet.ops.plans import Plan, dense_form, execute, stable, widest
 from cubelet.ops.reducing.reducers import (
@@ -119,14 +119,12 @@ def var(
 
 def argmin(x: Any, axis: int | None = None, out: Any = None, *, keepdims: bool = False) -> Any:
     """The index of the first least element, or of the first NaN."""
-    axis = None if axis is None else operator.index(axis)
-    return execute(_plan_position, (x,), (axis, keepdims, False), out)
+    return execute(_plan_position, (x,), (as_axis(axis), keepdims, False), out)
 
 
 def argmax(x: Any, axis: int | None = None, out: Any = None, *, keepdims: bool = False) -> Any:
     """The index of the first greatest element, or of the first NaN."""
-    axis = None if axis is None else operator.index(axis)
-    return execute(_plan_position, (x,), (axis, keepdims, True), out)
+    return execute(_plan_position, (x,), (as_axis(axis), keepdims, True), out)
 
 
 def _execute(

@@ -10,8 +10,9 @@ import numpy as np
 import cubelet as cb
 from cubelet.ir.types import I32, I64
 from cubelet.ops.kinds import kind_of
+from cubelet.ops.layouts import as_axis
 from cubelet.ops.plans import Plan, dense_form, execute, widest
-from cubelet.ops.scanning.lines import as_axis, bits_type, kernel_with, reshaper, split_at
+from cubelet.ops.scanning.lines import bits_type, kernel_with, reshaper, split_at
 from cubelet.runtime.tensor import Form
 
 Mode = Literal["raise", "wrap", "clip"]

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import math
-import operator
 from collections.abc import Callable, Hashable
 from typing import Any
 
@@ -22,10 +21,6 @@ View = Callable[[Tensor], Tensor]
 
 def bits_type(dtype: DType) -> DType:
     return integer_type(dtype.bits, signed=False)
-
-
-def as_axis(axis: Any) -> int | None:
-    return None if axis is None else operator.index(axis)
 
 
 def split_at(shape: Shape, axis: int | None) -> tuple[Shape, int, Shape]:

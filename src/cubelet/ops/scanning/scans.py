@@ -21,11 +21,11 @@ from cubelet.ops.cube_scans import (
     scan_across_planes,
     scan_within_plane,
 )
+from cubelet.ops.layouts import as_axis
 from cubelet.ops.plans import Plan, dense_form, execute, stable, widest
 from cubelet.ops.scanning import look_back, streaming
 from cubelet.ops.scanning.lines import (
     Strips,
-    as_axis,
     kernel_with,
     reshaper,
     split_at,
@@ -105,6 +105,9 @@ class Tiling(NamedTuple):
     def tile(self) -> int:
         return self.team.size * self.items
 
+    def chains(self, lines: int, columns: int) -> int:
+        return int(cb.cdiv(lines, self.lines) * cb.cdiv(columns, self.team.stride))
+
 
 def tiling_for(device: Device, lines: int, length: int, columns: int, dtype: DType) -> Tiling:
     items, most_columns = _UNIT_BYTES // max(dtype.itemsize, 4), _COLUMNS
@@ -142,8 +145,7 @@ def table_scan_launch(device: Device, shape: Shape, dtype: DType) -> Callable[..
     along = min(power_of_two(cb.cdiv(length, items)), cube_dim(device, largest=True) // across)
     tiling = Tiling(max(cube_dim(device) // (along * across), 1), Team(along, across), items)
     kernel = _scan_kernel(operator.add, dtype, dtype, tiling, Relay(Role.ALONE, tiling.team))
-    chains = cb.cdiv(lines, tiling.lines) * cb.cdiv(columns, across)
-    return functools.partial(kernel[chains, tiling.units], None, None)
+    return functools.partial(kernel[tiling.chains(lines, columns), tiling.units], None, None)
 
 
 def relayed_launch(
@@ -157,33 +159,33 @@ def relayed_launch(
     """Launches kernels of `(links, parts, *tensors)` that keep running totals of `dtype` along
     axis 1 of `shape`, in the roles that suit the device."""
     (lines, length, columns), team = (*shape, 1)[:3], tiling.team
-    chains = cb.cdiv(lines, tiling.lines) * cb.cdiv(columns, team.stride)
-    tiles = cb.cdiv(length, tiling.tile)
+    chains, tiles = tiling.chains(lines, columns), cb.cdiv(length, tiling.tile)
 
-    def launch_as(role: Role, parts: int, depth: int = 0) -> Callable[..., None]:
+    def launch_as(role: Role, tiling: Tiling, parts: int, depth: int = 0) -> Callable[..., None]:
         return kernel(tiling, Relay(role, team, depth))[chains * parts, tiling.units]
 
     is_short = tiles <= (_HOST_TILES_OF_A_LAUNCH if is_cpu(device) else _TILES_OF_A_LAUNCH)
     if is_short or 4 * chains >= 3 * wanted_cubes(device):
-        return functools.partial(launch_as(Role.ALONE, 1), None, None)
+        return functools.partial(launch_as(Role.ALONE, tiling, 1), None, None)
 
-    if may_wait(device) and columns == 1:
-        tiling = tiling._replace(items=tiling.items * 3 // 4)  # A unit holds two tiles' items.
-        tiles, cubes = cb.cdiv(length, tiling.tile), RESIDENT_CUBES * multiprocessors(device)
-        parts = min(tiles, cb.cdiv(cubes, chains))
-        waiting = launch_as(Role.STREAMED, parts)
-        new_boards = zeroed_scratch(device, U64, (chains, streaming.board_length(tiles, dtype)))
-        return lambda *tensors: waiting(new_boards(), parts, *tensors)
     if may_wait(device):
-        waiting = launch_as(Role.CHAINED, tiles, look_back.depth_of(tiles, team))
-        words = look_back.board_length(chains, tiles, team, dtype)
-        new_board = zeroed_scratch(device, U64, (words,))
-        return lambda *tensors: waiting(new_board(), tiles, *tensors)
+        if columns == 1:
+            shorter = tiling._replace(items=tiling.items * 3 // 4)  # A unit holds two tiles' items.
+            tiles, cubes = cb.cdiv(length, shorter.tile), RESIDENT_CUBES * multiprocessors(device)
+            parts = min(tiles, cb.cdiv(cubes, chains))
+            waiting = launch_as(Role.STREAMED, shorter, parts)
+            board: Shape = (chains, streaming.board_length(tiles, dtype))
+        else:
+            parts = tiles
+            waiting = launch_as(Role.CHAINED, tiling, parts, look_back.depth_of(tiles, team))
+            board = (look_back.board_length(chains, tiles, team, dtype),)
+        new_board = zeroed_scratch(device, U64, board)
+        return lambda *tensors: waiting(new_board(), parts, *tensors)
 
     # Spans are few enough that one cube scans a line's totals.
     most = wanted_cubes(device) if is_cpu(device) else tiling.tile * _TILES_OF_A_LAUNCH
     parts = cb.cdiv(tiles, cb.cdiv(tiles, most))
-    total, finish = launch_as(Role.TOTALS, parts), launch_as(Role.CARRIED, parts)
+    total, finish = launch_as(Role.TOTALS, tiling, parts), launch_as(Role.CARRIED, tiling, parts)
     totals_shape = (lines, parts, *shape[2:])
     new_totals = allocator(device, dtype, totals_shape)
     scan_totals = scan_launch(function, device, totals_shape, dtype)

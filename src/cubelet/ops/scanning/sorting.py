@@ -8,10 +8,10 @@ from typing import Any
 
 import cubelet as cb
 from cubelet.ir.types import I32, I64, DType
+from cubelet.ops.layouts import as_axis
 from cubelet.ops.plans import Plan, dense_form, execute, widest
 from cubelet.ops.scanning import sort_kernels as kernels
 from cubelet.ops.scanning.lines import (
-    as_axis,
     axis_last,
     bits_type,
     copier,
